@@ -1,0 +1,174 @@
+//! Where the nodes stand: the nodes file.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::angle::Heading;
+use crate::geo::{Anchor, LatLon};
+use crate::report::{Name, check_name};
+use crate::table::{Column, Row, TableError, TableReader, TableWriter};
+
+/// No node stands further than this from the first.
+const MAX_SPAN_M: f64 = 500_000.0;
+/// How far a node's metres may be from its latitude and longitude, plus a share of its distance.
+const AGREEMENT: (f64, f64) = (10.0, 0.06);
+
+/// One node's place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// The name that it reports under.
+    pub name: Name,
+    /// East, north and up.
+    pub position_m: [f64; 3],
+    /// Until it has one, its bearings cannot be used.
+    pub heading: Option<Heading>,
+}
+
+/// All the nodes, in one frame.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Site {
+    /// In the order of the file. Names are unique.
+    pub nodes: Vec<Node>,
+    /// The first node's place on the Earth, if the file gives it.
+    pub anchor: Option<Anchor>,
+}
+
+fn pair(row: Row, [first, second]: [Column; 2]) -> Result<Option<[f64; 2]>, TableError> {
+    if row.number(first)?.is_none() && row.number(second)?.is_none() {
+        return Ok(None);
+    }
+    Ok(Some([row.required(first, Row::number)?, row.required(second, Row::number)?]))
+}
+
+fn place(row: Row, columns: [Column; 2]) -> Result<Option<LatLon>, TableError> {
+    let Some([latitude_deg, longitude_deg]) = pair(row, columns)? else { return Ok(None) };
+    if latitude_deg.abs() > 90.0 || !(-180.0..=360.0).contains(&longitude_deg) {
+        return Err(row.error(format!("latitude {latitude_deg}, longitude {longitude_deg} is no place on Earth")));
+    }
+    Ok(Some(LatLon { latitude_deg, longitude_deg }))
+}
+
+impl Site {
+    /// Reads a nodes file.
+    pub fn read(path: &Path) -> Result<Self, TableError> {
+        Self::from_table(TableReader::open(path, &["node"])?)
+    }
+
+    /// With only latitudes and longitudes, the first node is at x = 0, y = 0.
+    fn from_table(mut table: TableReader) -> Result<Self, TableError> {
+        let (name, heading) = (table.column("node")?, table.column("heading_deg")?);
+        let metres = [table.column("x_m")?, table.column("y_m")?];
+        let degrees = [table.column("latitude")?, table.column("longitude")?];
+        let (z, altitude) = (table.column("z_m")?, table.column("altitude_m")?);
+        if ![metres, degrees].iter().any(|columns| columns.iter().all(|column| column.is_present())) {
+            return Err(table.error("the header needs x_m and y_m, or latitude and longitude"));
+        }
+        let mut site = Site::default();
+        let (mut names, mut heights_m, mut origin_is_given) = (HashSet::new(), Vec::new(), false);
+        while let Some(row) = table.next_row()? {
+            let name: Name = row.required(name, Row::text)?.into();
+            check_name("node", &name).map_err(|cause| row.error(cause))?;
+            if !names.insert(name.clone()) {
+                return Err(row.error(format!("node '{name}' is listed twice")));
+            }
+            let (given_m, place) = (pair(row, metres)?, place(row, degrees)?);
+            let z_m = row.number(z)?.or(row.number(altitude)?);
+            if site.nodes.is_empty() {
+                let [x_m, y_m] = given_m.unwrap_or_default();
+                origin_is_given = given_m.is_some();
+                site.anchor = place.map(|place| Anchor { place, position_m: [x_m, y_m, z_m.unwrap_or(0.0)] });
+            }
+            let [x_m, y_m] = site
+                .locate(given_m.filter(|_| origin_is_given), place)
+                .map_err(|cause| row.error(format!("node '{name}' {cause}")))?;
+            heights_m.push(z_m);
+            let heading = row.number(heading)?.map(Heading::from_degrees);
+            site.nodes.push(Node { name, position_m: [x_m, y_m, 0.0], heading });
+        }
+        if site.nodes.is_empty() {
+            return Err(table.error("no node is listed"));
+        }
+        site.set_heights(&heights_m);
+        Ok(site)
+    }
+
+    /// The next node's x and y, from whichever of the two it has.
+    fn locate(&self, given_m: Option<[f64; 2]>, place: Option<LatLon>) -> Result<[f64; 2], &'static str> {
+        let derived_m = self.anchor.zip(place).map(|(anchor, place)| anchor.to_site_m(place));
+        let [x_m, y_m] = given_m.or(derived_m).ok_or("has no position of the kind that the first node has")?;
+        let span_m =
+            self.nodes.first().map_or(0.0, |first| (x_m - first.position_m[0]).hypot(y_m - first.position_m[1]));
+        if span_m > MAX_SPAN_M {
+            return Err("is more than 500 km from the first node");
+        }
+        if derived_m.is_some_and(|[x, y]| (x - x_m).hypot(y - y_m) > AGREEMENT.0 + AGREEMENT.1 * span_m) {
+            return Err("has an x_m and y_m that disagree with its latitude and longitude");
+        }
+        Ok([x_m, y_m])
+    }
+
+    /// A node of unknown height gets the mean of the known ones.
+    fn set_heights(&mut self, heights_m: &[Option<f64>]) {
+        let known_m = heights_m.iter().flatten();
+        let mean_m = known_m.clone().sum::<f64>() / known_m.count().max(1) as f64;
+        for (node, z_m) in self.nodes.iter_mut().zip(heights_m) {
+            node.position_m[2] = z_m.unwrap_or(mean_m);
+        }
+    }
+
+    /// Writes a nodes file, with latitudes and longitudes too if the site has an anchor.
+    pub fn write(&self, output: impl Write) -> io::Result<()> {
+        let header = ["node", "x_m", "y_m", "z_m", "heading_deg", "latitude", "longitude"];
+        let mut table = TableWriter::new(output, &header[..if self.anchor.is_some() { 7 } else { 5 }])?;
+        for Node { name, position_m: [x_m, y_m, z_m], heading } in &self.nodes {
+            table.text(&**name).number(*x_m, 4).number(*y_m, 4).number(*z_m, 4);
+            table.number(heading.map(Heading::degrees), 3);
+            if let Some(place) = self.anchor.map(|anchor| anchor.to_lat_lon(*x_m, *y_m)) {
+                table.number(place.latitude_deg, 9).number(place.longitude_deg, 9);
+            }
+            table.end_row()?;
+        }
+        table.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: impl Into<Vec<u8>>) -> Result<Site, String> {
+        TableReader::new("nodes.csv", io::Cursor::new(text.into()), &["node"])
+            .and_then(Site::from_table)
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn degrees_become_metres_from_the_first_node_and_are_written_back() {
+        let site = read("Node;Lat;Lon;Alt;Heading\na;45,0;7,0;300;10\nb;45,001;7,0;;\n").unwrap();
+        let [x_m, y_m, z_m] = site.nodes[1].position_m;
+        assert!(x_m.abs() < 1e-6 && (y_m - 111.14).abs() < 0.01 && z_m == 300.0, "{site:?}");
+        assert_eq!(site.nodes[1].heading, None);
+
+        let mut written = Vec::new();
+        site.write(&mut written).unwrap();
+        let again = read(written).unwrap();
+        assert!((again.nodes[1].position_m[1] - y_m).abs() < 1e-3 && again.anchor.is_some());
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, expected) in [
+            ("node,x_m,y_m\na,0,0\na,1,1\n", "line 3: node 'a' is listed twice"),
+            ("node,x_m,y_m\na,0,\n", "line 2: y_m is empty"),
+            ("node,lat,lon\na,120,45\n", "no place on Earth"),
+            ("node,lat,lon\na,45,7\nb,7,45\n", "more than 500 km"),
+            ("node,x_m,y_m,lat,lon\na,0,0,45,7\nb,100,0,45.001,7\n", "disagree"),
+            ("node,east,north\na,0,0\n", "needs x_m and y_m"),
+            ("node,x_m,y_m\n", "no node is listed"),
+        ] {
+            let error = read(text).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

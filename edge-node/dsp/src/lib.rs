@@ -1,0 +1,1 @@
+//! A Tyto node's signal processing: samples in, reports out.

@@ -1,0 +1,1 @@
+//! A Tyto node: hears sounds and reports their directions.

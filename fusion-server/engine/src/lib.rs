@@ -1,0 +1,1 @@
+//! Tyto's fusion engine: reports in, tracks out.

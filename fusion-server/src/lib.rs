@@ -1,0 +1,1 @@
+//! The Tyto server: turns the nodes' bearings into tracks.

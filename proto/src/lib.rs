@@ -1,0 +1,1 @@
+//! The tyto.v1 gRPC services.

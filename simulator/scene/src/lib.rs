@@ -1,0 +1,1 @@
+//! Tyto's simulated scenes: sound propagation, truth and scoring.

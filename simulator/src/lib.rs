@@ -1,0 +1,1 @@
+//! Tyto's simulator: scenes, scores, load and the demo.

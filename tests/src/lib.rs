@@ -1,0 +1,1 @@
+//! End-to-end scenarios over Tyto's real programs and sockets.
