@@ -3,6 +3,7 @@
 pub mod air;
 pub mod angle;
 pub mod array;
+pub mod event;
 pub mod geo;
 pub mod observations;
 pub mod report;
