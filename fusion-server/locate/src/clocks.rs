@@ -1,0 +1,69 @@
+//! Finds out the nodes whose arrival times keep disagreeing with the others'.
+
+use tyto_common::report::Name;
+
+/// How often the time of a sound node is off, through a detour or a vague start.
+const USUAL_DOUBT: f64 = 0.05;
+/// The doubt of a time that is set aside: it then only hints at which sound it belongs to.
+const FULL_DOUBT: f64 = 1.0;
+/// A time further out than this many sigmas disagrees.
+pub(crate) const AGREE_SIGMAS: f64 = 4.0;
+/// The weight of the latest sound in a node's share of disagreements.
+const PACE: f64 = 0.3;
+/// A node is set aside above this share, which three in a row reach, and trusted again below the second.
+const LIMITS: (f64, f64) = (0.65, 0.3);
+
+/// A change in whether a node's arrival times are used.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClockNotice {
+    /// Whose times.
+    pub node: Name,
+    /// How late its last onset was, if its times are now set aside. `None` once they agree again.
+    pub late_s: Option<f64>,
+}
+
+impl std::fmt::Display for ClockNotice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let node = &self.node;
+        match self.late_s {
+            Some(late_s) => write!(
+                f,
+                "the arrival times of node '{node}' are set aside, being {:+.3} ms off: check its clock and position",
+                late_s * 1e3
+            ),
+            None => write!(f, "the arrival times of node '{node}' agree with the others again"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    disagreement: f64,
+    set_aside: bool,
+}
+
+pub(crate) struct Clocks(Vec<Clock>);
+
+impl Clocks {
+    pub(crate) fn new(nodes: usize) -> Self {
+        Self(vec![Clock::default(); nodes])
+    }
+
+    pub(crate) fn is_set_aside(&self, node: usize) -> bool {
+        self.0[node].set_aside
+    }
+
+    /// The probability that the node's next time is off.
+    pub(crate) fn doubt(&self, node: usize) -> f64 {
+        if self.is_set_aside(node) { FULL_DOUBT } else { USUAL_DOUBT.max(self.0[node].disagreement) }
+    }
+
+    /// Notes one sound's verdict on a node, and says whether that changed its standing.
+    pub(crate) fn judge(&mut self, node: usize, agrees: bool) -> bool {
+        let clock = &mut self.0[node];
+        clock.disagreement += PACE * (f64::from(!agrees) - clock.disagreement);
+        let before = clock.set_aside;
+        clock.set_aside = clock.disagreement > if before { LIMITS.1 } else { LIMITS.0 };
+        clock.set_aside != before
+    }
+}

@@ -1,0 +1,152 @@
+//! What one node has heard lately, and how surprising each onset was.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tyto_common::report::Label;
+use tyto_common::time::Time;
+
+use crate::arrival::Reading;
+use crate::incidents::Key;
+
+/// How long onsets and events wait for a late node.
+pub(crate) const MEMORY: Duration = Duration::from_secs(60);
+/// Ten seconds of hail.
+const MAX_ONSETS: usize = 512;
+const MAX_LABELLED_SOUNDS: usize = 64;
+
+/// How often a quiet node hears an onset that no other does.
+const QUIET_HZ: f64 = 0.03;
+/// Echoes of an onset come at these rates, which die away with these time constants: from near walls, and far ones.
+const ECHOES: [(f64, f64); 2] = [(6.0, 0.15), (1.0, 1.0)];
+const ECHO_SPAN_S: f64 = 4.0;
+/// An onset this much weaker than an earlier one is as likely as not to pass for its echo, give or take the second.
+const ECHO_DROP_DB: (f64, f64) = (4.0, 2.0);
+/// Onsets about as loud are counted over these spans either way, to find the rate of hail or of a busy street.
+const CROWD_SPANS_S: [f64; 3] = [0.25, 1.0, 10.0];
+const CROWD_MARGIN_DB: f64 = 3.0;
+/// So many in a span make no crowd yet: a few shots in a row.
+const CROWD_FREE: f64 = 2.0;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Heard {
+    pub reading: Reading,
+    /// The rate of onsets like it that belong to no new source: the hypothesis that every event must beat.
+    pub clutter_hz: f64,
+    /// The part of that which is echoes.
+    pub echo_hz: f64,
+    pub owner: Option<Key>,
+}
+
+impl Heard {
+    /// Whether it came out of quiet: neither echoes nor a crowd account for it.
+    pub(crate) fn is_surprising(&self) -> bool {
+        self.clutter_hz < 4.0 * QUIET_HZ
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// In order of time, each time once.
+    onsets: Vec<Heard>,
+    labels: VecDeque<(u64, Vec<Label>)>,
+    since: Option<Time>,
+    until: Option<Time>,
+}
+
+impl History {
+    /// Notes any report but `Offline`.
+    pub(crate) fn note_listening(&mut self, time: Time) {
+        match self.until {
+            Some(until) if time > until => (self.since, self.until) = (Some(time), None),
+            Some(until) if time == until => self.until = None,
+            _ => self.since = self.since.or(Some(time)),
+        }
+    }
+
+    pub(crate) fn note_offline(&mut self, time: Time) {
+        if self.since.is_none_or(|since| since <= time) {
+            self.until = Some(time);
+        }
+    }
+
+    pub(crate) fn listens(&self, time: Time) -> bool {
+        self.since.is_some_and(|since| since <= time) && self.until.is_none_or(|until| time < until)
+    }
+
+    /// The onsets within `span_s` of a time.
+    #[inline]
+    pub(crate) fn near(&self, time: Time, span_s: f64) -> &[Heard] {
+        let span = (span_s * 1e9) as i64;
+        let (from, to) = (time.nanos().saturating_sub(span), time.nanos().saturating_add(span));
+        let rest = &self.onsets[self.onsets.partition_point(|heard| heard.reading.time.nanos() < from)..];
+        &rest[..rest.iter().take_while(|heard| heard.reading.time.nanos() <= to).count()]
+    }
+
+    fn index(&self, time: Time) -> Result<usize, usize> {
+        self.onsets.binary_search_by_key(&time, |heard| heard.reading.time)
+    }
+
+    pub(crate) fn get(&self, time: Time) -> Option<&Heard> {
+        self.index(time).ok().map(|index| &self.onsets[index])
+    }
+
+    pub(crate) fn set_owner(&mut self, time: Time, owner: Option<Key>) {
+        if let Ok(index) = self.index(time) {
+            self.onsets[index].owner = owner;
+        }
+    }
+
+    /// Adds onsets that are in order of time and were heard up to `now`. One that is already there is left out.
+    pub(crate) fn add(&mut self, readings: &[Reading], now: Time) {
+        let (Some(first), Some(last)) = (readings.first(), readings.last()) else { return };
+        let stale = self.onsets.partition_point(|heard| heard.reading.time < first.time - MEMORY);
+        self.onsets.drain(..stale.max(self.onsets.len().saturating_sub(MAX_ONSETS)));
+        for &reading in readings {
+            if let Err(index) = self.index(reading.time) {
+                let echo_hz = echo_hz(&reading, &self.onsets[..index]);
+                self.onsets.insert(index, Heard { reading, clutter_hz: 0.0, echo_hz, owner: None });
+            }
+        }
+        // The first stones of a hailstorm turn out to be part of a crowd only afterwards.
+        let from = self.onsets.partition_point(|heard| first.time.seconds_since(heard.reading.time) > CROWD_SPANS_S[0]);
+        let to = self.onsets.partition_point(|heard| heard.reading.time <= last.time);
+        for index in from..to {
+            let crowd_hz = self.crowd_hz(&self.onsets[index].reading, now);
+            let heard = &mut self.onsets[index];
+            heard.clutter_hz = QUIET_HZ + crowd_hz.max(heard.echo_hz);
+        }
+    }
+
+    fn crowd_hz(&self, reading: &Reading, now: Time) -> f64 {
+        let least_db = reading.level_db.map_or(f64::NEG_INFINITY, |level_db| level_db - CROWD_MARGIN_DB);
+        let rate_hz = |span_s: f64| {
+            let near = self.near(reading.time, span_s).iter();
+            let others =
+                near.filter(|heard| heard.reading.level_db.is_none_or(|level_db| level_db >= least_db)).count();
+            (others as f64 - 1.0 - CROWD_FREE) / (span_s + now.seconds_since(reading.time).clamp(0.0, span_s))
+        };
+        CROWD_SPANS_S.map(rate_hz).into_iter().fold(0.0, f64::max)
+    }
+
+    pub(crate) fn set_labels(&mut self, sound: u64, labels: Vec<Label>) {
+        self.labels.retain(|(other, _)| *other != sound);
+        self.labels.push_front((sound, labels));
+        self.labels.truncate(MAX_LABELLED_SOUNDS);
+    }
+
+    pub(crate) fn labels(&self, sound: u64) -> Option<&[Label]> {
+        self.labels.iter().find(|(other, _)| *other == sound).map(|(_, labels)| &labels[..])
+    }
+}
+
+/// The rate of echoes like `reading`, from whichever of the onsets before it would give the most.
+fn echo_hz(reading: &Reading, before: &[Heard]) -> f64 {
+    let ages = before.iter().rev().map(|heard| (reading.time.seconds_since(heard.reading.time), &heard.reading));
+    let rate_hz = |(age_s, earlier): (f64, &Reading)| {
+        let drop_db = earlier.level_db.zip(reading.level_db).map_or(ECHO_DROP_DB.0, |(earlier, own)| earlier - own);
+        let rate_hz: f64 = ECHOES.iter().map(|(rate_hz, decay_s)| rate_hz * (-age_s / decay_s).exp()).sum();
+        rate_hz / (1.0 + ((ECHO_DROP_DB.0 - drop_db) / ECHO_DROP_DB.1).exp())
+    };
+    ages.take(16).take_while(|(age_s, _)| *age_s < ECHO_SPAN_S).map(rate_hz).fold(0.0, f64::max)
+}

@@ -1,0 +1,179 @@
+//! The position and the ellipse of one sound, given its arrivals, or nothing if they do not decide a point.
+
+use nalgebra::Matrix3;
+
+use crate::Point;
+use crate::arrival::{Arrival, Source, USUAL_ROUGHNESS, median, redundancy};
+use crate::fit::{Fit, Problem};
+use crate::gather::World;
+use crate::layout::Ground;
+use crate::search::log_source_rate;
+use crate::seeds;
+use crate::weather::Air;
+
+/// The roughnesses that a site may have, from a laboratory to a cluttered room, and how common each is.
+const ROUGHNESSES: [(f64, f64); 6] =
+    [(0.0001, 0.04), (0.0003, 0.04), (0.001, 0.07), (0.003, 0.2), (USUAL_ROUGHNESS, 0.5), (0.025, 0.15)];
+const USUAL: usize = 4;
+/// The chance that a sound's paths are not as rough as those of the sounds before it.
+const CHANGE: f64 = 0.05;
+/// Seeds come from this many of the first arrivals, and at most so many of them are fitted.
+const SEED_ARRIVALS: usize = 6;
+const FITTED_SEEDS: usize = 6;
+/// Another answer widens the ellipse if its odds against the best are at least these.
+const RIVAL_ODDS: f64 = 0.05;
+/// An ellipse whose long sigma exceeds this share of the distance to the nodes is a direction, not a point.
+const MAX_BLUR: f64 = 0.3;
+
+type PerRoughness = [f64; ROUGHNESSES.len()];
+
+/// The probability of each roughness, learnt from the sounds so far.
+pub(crate) struct Roughness(PerRoughness);
+
+impl Default for Roughness {
+    fn default() -> Self {
+        Self(ROUGHNESSES.map(|(_, share)| share))
+    }
+}
+
+impl Roughness {
+    fn given(&self, likelihoods: &PerRoughness) -> PerRoughness {
+        let products: PerRoughness = std::array::from_fn(|index| self.0[index] * likelihoods[index]);
+        products.map(|product| product / products.iter().sum::<f64>())
+    }
+
+    pub(crate) fn learn(&mut self, placement: &Placement) {
+        let learnt = self.given(&placement.likelihoods);
+        self.0 = std::array::from_fn(|index| (1.0 - CHANGE) * learnt[index] + CHANGE * ROUGHNESSES[index].1);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Placement {
+    pub fit: Fit,
+    /// The likeliest.
+    pub roughness: f64,
+    likelihoods: PerRoughness,
+}
+
+/// `start` is where the search found the sound, and `known` are the places of the sounds before it.
+pub(crate) fn place(world: &World, arrivals: &[Arrival], start: Option<&Source>, known: &[&Fit]) -> Option<Placement> {
+    let fits = distinct_fits(world, arrivals, start, known);
+    let (best_score, best, ground) = fits.first()?;
+    if redundancy(arrivals, ground.free_axes) < 0 {
+        return None;
+    }
+    let mut placement = over_roughness(world, arrivals, best, ground)?;
+    let rivals = fits[1..].iter().map(|(score, fit, _)| (fit, (score - best_score).exp()));
+    let modes: Vec<_> =
+        [(&placement.fit, 1.0)].into_iter().chain(rivals.filter(|(_, odds)| *odds > RIVAL_ODDS)).collect();
+    placement.fit = blend(&modes);
+    let Fit { source, covariance_m2, .. } = &placement.fit;
+    let mut ranges_m: Vec<f64> = arrivals.iter().map(|arrival| source.path(&arrival.ear).0).collect();
+    let on_ground_m2 = ground.axes.tr_mul(covariance_m2) * ground.axes;
+    let long_m = on_ground_m2.fixed_view::<2, 2>(0, 0).symmetric_eigenvalues().max().sqrt();
+    (long_m < MAX_BLUR * median(&mut ranges_m)?).then_some(placement)
+}
+
+/// The local optima, best first, each with its log odds.
+fn distinct_fits(
+    world: &World,
+    arrivals: &[Arrival],
+    start: Option<&Source>,
+    known: &[&Fit],
+) -> Vec<(f64, Fit, Ground)> {
+    let Some(first) = arrivals.first() else { return Vec::new() };
+    let ground_at = |source: &Source| world.ground(source, world.layout.nearest(&source.position_m, first.ear.node));
+    let home = world.layout.ground(&first.ear.node_m, first.ear.node, world.medium.solid);
+    let few = &arrivals[..arrivals.len().min(SEED_ARRIVALS)];
+    let seeds = (0..few.len()).flat_map(|index| seeds::around(&few[index], &few[index + 1..], &home, world.medium.air));
+    let mut ranked: Vec<_> = seeds.map(|seed| (agreement(arrivals, &seed), seed)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+
+    let mut fits: Vec<(f64, Fit, Ground)> = Vec::new();
+    let add = |fits: &mut Vec<(f64, Fit, Ground)>, seed: &Source| {
+        let ground = ground_at(seed);
+        let problem = Problem { arrivals, ground: &ground, medium: &world.medium, roughness: USUAL_ROUGHNESS };
+        if let Some(fit) = problem.solve(seed) {
+            fits.push((fit.log_evidence() + log_source_rate(&fit, &ground_at(&fit.source), known), fit, ground));
+            fits.sort_by(|a, b| b.0.total_cmp(&a.0));
+        }
+    };
+    let mut tried: Vec<Source> = Vec::new();
+    for seed in start.into_iter().chain(ranked.iter().map(|(_, seed)| seed)) {
+        let apart = |other: &Source| (other.position_m - seed.position_m).norm() > 0.05 * home.spacing_m;
+        if tried.len() < FITTED_SEEDS && tried.iter().all(apart) {
+            tried.push(*seed);
+            add(&mut fits, seed);
+        }
+    }
+    // From the nodes' own level, times give a fit no reason to rise.
+    if let Some((_, best, ground)) = fits.first() {
+        let raised_m = best.source.position_m + ground.axes.column(2) * (1.5 * ground.sigma_m.z);
+        let raised = seeds::at(raised_m, &arrivals[arrivals.len() / 2], best.source.air);
+        add(&mut fits, &raised);
+    }
+    let mut distinct: Vec<(f64, Fit, Ground)> = Vec::new();
+    for found in fits {
+        if distinct.iter().all(|(_, kept, _)| kept.sigmas_squared(&found.1.source.position_m, &Matrix3::zeros()) > 1.0)
+        {
+            distinct.push(found);
+        }
+    }
+    distinct
+}
+
+/// The log density of the arrivals, given a source.
+fn agreement(arrivals: &[Arrival], source: &Source) -> f64 {
+    let log_density = |arrival: &Arrival| {
+        let time = arrival.time_misfit(arrival.lateness_s(source), arrival.sigma_s(source, USUAL_ROUGHNESS));
+        let directions = arrival.direction_misfits(&arrival.apparent_m(source, source.path(&arrival.ear).1));
+        directions.iter().flatten().fold(time.density, |density, misfit| density * misfit.density).ln()
+    };
+    arrivals.iter().map(log_density).sum()
+}
+
+/// Fits again at each roughness, and averages the fits by how well each explains the arrivals.
+fn over_roughness(world: &World, arrivals: &[Arrival], usual: &Fit, ground: &Ground) -> Option<Placement> {
+    let mut fits = vec![usual.clone(); ROUGHNESSES.len()];
+    for index in (0..USUAL).rev().chain(USUAL + 1..ROUGHNESSES.len()) {
+        let from = &fits[if index < USUAL { index + 1 } else { index - 1 }];
+        let problem = Problem { arrivals, ground, medium: &world.medium, roughness: ROUGHNESSES[index].0 };
+        fits[index] = problem.solve(&from.source).unwrap_or_else(|| from.clone());
+    }
+    let top = fits.iter().map(Fit::log_evidence).fold(f64::MIN, f64::max);
+    let likelihoods: PerRoughness = std::array::from_fn(|index| (fits[index].log_evidence() - top).exp());
+    let shares = world.roughness.given(&likelihoods);
+    let likeliest = (0..fits.len()).max_by(|&a, &b| shares[a].total_cmp(&shares[b]))?;
+    let fit = blend(&fits.iter().zip(shares).collect::<Vec<_>>());
+    Some(Placement { fit, roughness: ROUGHNESSES[likeliest].0, likelihoods })
+}
+
+/// The mean and the spread of one or more weighted fits.
+fn blend(fits: &[(&Fit, f64)]) -> Fit {
+    let total: f64 = fits.iter().map(|(_, weight)| weight).sum();
+    let shares = || fits.iter().map(|&(fit, weight)| (fit, weight / total));
+    let first = fits[0].0;
+    let position_m: Point = shares().map(|(fit, share)| fit.source.position_m * share).sum();
+    let time = first
+        .source
+        .time
+        .plus_seconds(shares().map(|(fit, share)| fit.source.time.seconds_since(first.source.time) * share).sum());
+    let air = Air {
+        speed_mps: shares().map(|(fit, share)| fit.source.air.speed_mps * share).sum(),
+        wind_mps: shares().map(|(fit, share)| fit.source.air.wind_mps * share).sum(),
+    };
+    let spread_m2 = |(fit, share): (&Fit, f64)| {
+        let offset_m = fit.source.position_m - position_m;
+        (fit.covariance_m2 + offset_m * offset_m.transpose()) * share
+    };
+    let spread_s2 =
+        |(fit, share): (&Fit, f64)| (fit.time_sigma_s.powi(2) + fit.source.time.seconds_since(time).powi(2)) * share;
+    Fit {
+        source: Source { position_m, time, air },
+        covariance_m2: shares().map(spread_m2).sum(),
+        shared_m2: shares().map(|(fit, share)| fit.shared_m2 * share).sum(),
+        time_sigma_s: shares().map(spread_s2).sum::<f64>().sqrt(),
+        ..*first
+    }
+}
