@@ -1,1 +1,20 @@
 //! A Tyto node's signal processing: samples in, reports out.
+//!
+//! [`Pipeline`] joins the stages. Each hop of audio becomes a `spectrum`; once per report, `health` judges the
+//! channels, `direction` finds candidate directions in the spectra since the last report, and `follow` turns
+//! candidates into sources that last.
+
+mod direction;
+pub mod filter;
+mod follow;
+pub mod geometry;
+mod health;
+mod lanes;
+mod pipeline;
+mod settings;
+mod spectrum;
+mod steering;
+
+pub use health::ChannelFault;
+pub use pipeline::Pipeline;
+pub use settings::{Format, Settings, SetupError};

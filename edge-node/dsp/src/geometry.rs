@@ -1,0 +1,305 @@
+//! What the layout of an array lets it tell: its shape, its band, and the directions worth trying.
+//!
+//! An array measures a wave's *slowness*: the part of the unit vector towards the source that lies in the line,
+//! plane or space which the microphones span. The search and the following work on slownesses, and only
+//! [`Geometry::direction`] turns one into angles.
+
+use std::f64::consts::{PI, TAU};
+use std::ops::RangeInclusive;
+
+use nalgebra::{Matrix3, Vector3};
+use tyto_common::angle::Azimuth;
+use tyto_common::report::Direction;
+
+/// A vector in the frame of the array.
+pub type Vector = Vector3<f64>;
+
+/// An array this much thinner than it is long measures nothing useful across, and counts as flat.
+const FLAT_RATIO: f64 = 0.06;
+/// The sine of the tilt within which a line or a plane counts as level, or as upright.
+const TILT: f64 = 0.2;
+/// Below this, wind outweighs any source.
+const LOWEST_HZ: f64 = 90.0;
+/// Above this, the anti-alias filters of 16 kHz boards set in, and air has absorbed a distant sound.
+const HIGHEST_HZ: f64 = 7480.0;
+/// The share of the sample rate that anti-alias filters leave alone.
+const USABLE_RATE_SHARE: f64 = 0.47;
+/// The least phase across the array that says something about direction.
+const LEAST_PHASE_RAD: f64 = 0.3;
+/// The grid's step along the horizon, where most sources are, from the largest arrays to the smallest.
+const HORIZON_STEP_RAD: RangeInclusive<f64> = 2.0 * PI / 180.0..=4.0 * PI / 180.0;
+/// The most that one step along the horizon may turn a typical microphone's phase.
+const HORIZON_STEP_PHASE_RAD: f64 = 0.95;
+/// The grid's step off the horizon for a level plane, in slowness.
+const PLANE_STEP: f64 = 0.22;
+/// The grid's step off the horizon for other arrays, and the most that it may turn a typical microphone's phase.
+const SPHERE_STEP_RAD: f64 = 12.0 * PI / 180.0;
+const SPHERE_STEP_PHASE_RAD: f64 = 1.4;
+/// The rings of the grid below the horizon: enough for a node on a pole to look down.
+const RINGS_BELOW: i32 = 4;
+/// A level plane reports an elevation only where its slowness falls this many sigmas short of the horizon's.
+const RAISED_SIGMAS: f64 = 3.0;
+/// What air temperature, floors and ceilings do to the length of a slowness, however clean the sound.
+const LENGTH_SIGMA: f64 = 0.03;
+
+/// What the microphones span.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    /// A line. It measures only the angle from itself, so it takes sources to be level and on one side.
+    Line {
+        /// The unit vector along it.
+        along: Vector,
+    },
+    /// A plane. It takes sources to be on one side: above it, unless it is upright.
+    Plane {
+        /// The unit vector towards that side.
+        front: Vector,
+    },
+    /// Space: every direction is told from every other.
+    Solid,
+}
+
+/// An array's layout, as the direction finder sees it.
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    shape: Shape,
+    /// From the array's centre.
+    pub(crate) positions_m: Vec<Vector>,
+    /// The sum of the outer products of the positions: how well each component of a slowness is measured.
+    pub(crate) moment_m2: Matrix3<f64>,
+    /// The root mean square of the positions along the array's longest axis.
+    pub(crate) radius_m: f64,
+    pub(crate) wave_speed_mps: f64,
+    band_hz: RangeInclusive<f64>,
+    horizon_step_rad: f64,
+}
+
+/// The directions that a search tries.
+pub(crate) struct Grid {
+    pub slownesses: Vec<Vector>,
+    /// The first this many lie on the horizon, in order of azimuth.
+    pub horizon: usize,
+}
+
+/// The one of `vector` and its opposite that points up, else towards +x, else towards +y.
+fn facing(vector: Vector) -> Vector {
+    let lead = if vector.z.abs() > TILT {
+        vector.z
+    } else if vector.x.abs() > 1e-6 {
+        vector.x
+    } else {
+        vector.y
+    };
+    vector * lead.signum()
+}
+
+/// The level unit vector at right angles to a line, on the side where it reports its sources.
+fn broadside(along: Vector) -> Vector {
+    facing(along.cross(&Vector::z()).normalize())
+}
+
+fn azimuth_of(vector: Vector) -> Azimuth {
+    Azimuth::from_degrees(vector.y.atan2(vector.x).to_degrees())
+}
+
+impl Geometry {
+    /// `None` if the microphones give no azimuth: there is only one, or they lie on an upright line.
+    pub fn new(positions_m: &[[f64; 3]], rate_hz: u32, wave_speed_mps: f64) -> Option<Self> {
+        let count = positions_m.len() as f64;
+        let centre = positions_m.iter().map(|&position| Vector::from(position)).sum::<Vector>() / count;
+        let positions_m: Vec<_> = positions_m.iter().map(|&position| Vector::from(position) - centre).collect();
+        let moment_m2: Matrix3<f64> = positions_m.iter().map(|position| position * position.transpose()).sum();
+        let eigen = moment_m2.symmetric_eigen();
+        let mut axes: [_; 3] = std::array::from_fn(|axis| {
+            ((eigen.eigenvalues[axis].max(0.0) / count).sqrt(), eigen.eigenvectors.column(axis).into_owned())
+        });
+        axes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let [(radius_m, longest), (width_m, _), (depth_m, thinnest)] = axes;
+        let shape = if width_m <= FLAT_RATIO * radius_m {
+            (count > 1.0 && longest.xy().norm() > TILT).then_some(Shape::Line { along: facing(longest) })?
+        } else if depth_m <= FLAT_RATIO * radius_m {
+            Shape::Plane { front: facing(thinnest) }
+        } else {
+            Shape::Solid
+        };
+        let mut geometry =
+            Self { shape, positions_m, moment_m2, radius_m, wave_speed_mps, band_hz: 0.0..=0.0, horizon_step_rad: 0.0 };
+        geometry.choose_band(f64::from(rate_hz));
+        Some(geometry)
+    }
+
+    /// The band ends where the lobes of the array grow too narrow for a grid of bounded size to tell the true one
+    /// from its aliases.
+    fn choose_band(&mut self, rate_hz: f64) {
+        let hz_per_rad = self.wave_speed_mps / (TAU * self.radius_m);
+        let mut high_hz = HIGHEST_HZ.min(USABLE_RATE_SHARE * rate_hz);
+        if !self.is_level_or_line() {
+            high_hz = high_hz.min(hz_per_rad * SPHERE_STEP_PHASE_RAD / SPHERE_STEP_RAD);
+        }
+        let step_hz = hz_per_rad * HORIZON_STEP_PHASE_RAD;
+        self.horizon_step_rad = (step_hz / high_hz).clamp(*HORIZON_STEP_RAD.start(), *HORIZON_STEP_RAD.end());
+        high_hz = high_hz.min(step_hz / self.horizon_step_rad);
+        let low_hz = LEAST_PHASE_RAD * self.wave_speed_mps / (TAU * self.aperture_m());
+        self.band_hz = low_hz.max(LOWEST_HZ).min(high_hz / 4.0)..=high_hz;
+    }
+
+    /// What the microphones span.
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// The frequencies that directions are taken from.
+    pub fn band_hz(&self) -> RangeInclusive<f64> {
+        self.band_hz.clone()
+    }
+
+    fn spacings_m(&self) -> impl Iterator<Item = f64> {
+        let all = &self.positions_m;
+        all.iter().enumerate().flat_map(|(index, a)| all[..index].iter().map(move |b| (a - b).norm()))
+    }
+
+    /// The greatest distance between two microphones.
+    pub fn aperture_m(&self) -> f64 {
+        self.spacings_m().fold(0.0, f64::max)
+    }
+
+    /// Above this frequency even the nearest two microphones alias, so a lone tone may fit several directions.
+    pub fn alias_hz(&self) -> f64 {
+        self.wave_speed_mps / (2.0 * self.spacings_m().fold(f64::INFINITY, f64::min))
+    }
+
+    /// The azimuth about which the array mirrors sources: that of a line, or of the foot of an upright plane.
+    pub fn mirror_axis(&self) -> Option<Azimuth> {
+        let along = match self.shape {
+            Shape::Line { along } => along,
+            Shape::Plane { front } if front[2] <= TILT => front.cross(&Vector::z()),
+            _ => return None,
+        };
+        Some(Azimuth::from_degrees(azimuth_of(along).degrees() % 180.0))
+    }
+
+    /// The middle of the side on which an array with a [`Self::mirror_axis`] reports its sources.
+    pub fn reported_side(&self) -> Option<Azimuth> {
+        match self.shape {
+            Shape::Line { along } => Some(azimuth_of(broadside(along))),
+            Shape::Plane { front } if front[2] <= TILT => Some(azimuth_of(front)),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a plane that lies level.
+    pub fn is_level(&self) -> bool {
+        matches!(self.shape, Shape::Plane { front } if front[0].hypot(front[1]) <= TILT)
+    }
+
+    fn is_level_or_line(&self) -> bool {
+        self.is_level() || matches!(self.shape, Shape::Line { .. })
+    }
+
+    /// Keeps the changes to `slowness` that the array can measure and a wave can have.
+    pub(crate) fn freedom(&self, slowness: Vector) -> Matrix3<f64> {
+        let onto = |unit: Vector| unit * unit.transpose();
+        match self.shape {
+            Shape::Line { along } => onto(along),
+            Shape::Plane { front } => Matrix3::identity() - onto(front),
+            Shape::Solid => Matrix3::identity() - onto(slowness),
+        }
+    }
+
+    /// The nearest slowness that a wave can have.
+    pub(crate) fn constrain(&self, slowness: Vector) -> Vector {
+        match self.shape {
+            Shape::Solid => slowness.try_normalize(1e-9).unwrap_or_else(Vector::z),
+            _ => (self.freedom(slowness) * slowness).cap_magnitude(1.0),
+        }
+    }
+
+    /// The inverse of the moment within the [`Self::freedom`] at `slowness`: it turns a slope into a step.
+    pub(crate) fn compliance(&self, slowness: Vector) -> Matrix3<f64> {
+        let free = self.freedom(slowness);
+        let held = (Matrix3::identity() - free) * self.moment_m2.trace();
+        free * (free * self.moment_m2 * free + held).try_inverse().unwrap_or_default() * free
+    }
+
+    pub(crate) fn grid(&self) -> Grid {
+        let ring = |radius: f64, height: f64, step: f64| {
+            let count = (TAU * radius / step).round().max(1.0);
+            (0..count as usize).map(move |index| {
+                let (sin, cos) = (TAU * index as f64 / count).sin_cos();
+                Vector::new(radius * cos, radius * sin, height)
+            })
+        };
+        let mut units: Vec<Vector> = ring(1.0, 0.0, self.horizon_step_rad).collect();
+        if let Shape::Line { along } = self.shape {
+            let (side, steps) = (broadside(along), units.len() / 2);
+            let turn = |index| (PI * index as f64 / steps as f64).sin_cos();
+            units = (0..=steps).map(turn).map(|(sin, cos)| side * sin + side.cross(&Vector::z()) * cos).collect();
+        }
+        let in_front = |unit: &Vector| match self.shape {
+            Shape::Plane { front } => self.is_level() || unit.dot(&front) > -1e-9,
+            _ => true,
+        };
+        units.retain(in_front);
+        let horizon = units.len();
+        if self.is_level() {
+            let radii = (1..).map(|index| 1.0 - PLANE_STEP * f64::from(index)).take_while(|&radius| radius > 0.0);
+            units.extend(radii.flat_map(|radius| ring(radius, (1.0 - radius * radius).sqrt(), PLANE_STEP)));
+        } else if !self.is_level_or_line() {
+            let rings = (-RINGS_BELOW..=(PI / 2.0 / SPHERE_STEP_RAD) as i32).filter(|&index| index != 0);
+            let circles = rings.map(|index| (f64::from(index) * SPHERE_STEP_RAD).sin_cos());
+            units.extend(circles.flat_map(|(sin, cos)| ring(cos, sin, SPHERE_STEP_RAD)).filter(in_front));
+        }
+        Grid { slownesses: units.into_iter().map(|unit| self.constrain(unit)).collect(), horizon }
+    }
+
+    /// The unit vector towards a source, on the side where the array takes it to be.
+    pub(crate) fn unit(&self, slowness: Vector) -> Vector {
+        let slowness = self.constrain(slowness);
+        let rest = |part: Vector| (1.0 - part.norm_squared()).max(0.0).sqrt();
+        match self.shape {
+            Shape::Line { along } => {
+                let level = Vector::new(along[0], along[1], 0.0);
+                let part = (level * slowness.dot(&along) / level.norm_squared()).cap_magnitude(1.0);
+                part + broadside(level) * rest(part)
+            }
+            Shape::Plane { front } => slowness + front * rest(slowness),
+            Shape::Solid => slowness,
+        }
+    }
+
+    /// The angles of a slowness whose error along the array's longest axis is `sigma`.
+    pub(crate) fn direction(&self, slowness: Vector, sigma: f64) -> Direction {
+        let slowness = self.constrain(slowness);
+        let unit = self.unit(slowness);
+        let (level, elevation_deg) = (unit.xy().norm().max(1e-6), unit.z.clamp(-1.0, 1.0).asin().to_degrees());
+        let around = Vector::new(-unit.y, unit.x, 0.0) / level;
+        let spread = self.compliance(slowness) * (self.positions_m.len() as f64 * (sigma * self.radius_m).powi(2));
+        // The error of the angle along `tangent`. What a flat array does not measure follows from the length of the
+        // slowness, ever less well as the source nears its line or plane.
+        let sigma_rad = |tangent: Vector, length_sigma: f64| {
+            let unmeasured = unit - slowness;
+            let outward = slowness.try_normalize(1e-9).unwrap_or_default();
+            let length_sigma = outward.dot(&(spread * outward)).max(0.0).sqrt().hypot(length_sigma * slowness.norm());
+            let across = match self.shape {
+                Shape::Solid => 0.0,
+                Shape::Line { along } => tangent.dot(&broadside(along)),
+                Shape::Plane { front } => tangent.dot(&front),
+            };
+            let lever = across * slowness.norm() / unmeasured.norm().hypot(length_sigma.sqrt()).max(1e-9);
+            let slope = tangent - outward * lever;
+            (slope.dot(&(spread * slope)).max(0.0)).sqrt().hypot(lever * (length_sigma - sigma).max(0.0))
+        };
+        let has_elevation = match self.shape {
+            Shape::Line { .. } => false,
+            _ => !self.is_level() || 1.0 - slowness.norm() > RAISED_SIGMAS * sigma.hypot(LENGTH_SIGMA),
+        };
+        let elevation_sigma_deg = sigma_rad(unit.cross(&around), LENGTH_SIGMA).to_degrees().min(90.0);
+        Direction {
+            azimuth: azimuth_of(unit),
+            elevation_deg: has_elevation.then_some(elevation_deg),
+            sigma_deg: Some((sigma_rad(around, 0.0) / level).to_degrees().min(180.0)),
+            elevation_sigma_deg: has_elevation.then_some(elevation_sigma_deg),
+            axis: self.mirror_axis(),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Cuts audio into overlapping frames and keeps their spectra until the next report.
+
+use std::f32::consts::TAU;
+use std::sync::Arc;
+
+use fearless_simd::{Level, dispatch, prelude::*};
+use realfft::num_complex::Complex32;
+use realfft::{RealFftPlanner, RealToComplex};
+use tyto_common::array::Array;
+
+use crate::lanes::{ComplexLanes, LANES};
+use crate::settings::Format;
+
+/// The time from one frame to the next. A frame is two hops long: short enough that one voice fills a bin.
+const HOP_S: f64 = 0.016;
+/// Little is heard above this outdoors, and leaving it out makes the search cost the same at every rate.
+const TOP_HZ: f64 = 8000.0;
+/// The most frames in a block: a report period of the shortest hops, and one to spare.
+pub(crate) const MAX_FRAMES: usize = 16;
+/// Samples beyond this are not audio, and their powers would overflow. They count as zero, as do NaNs.
+const MAX_SAMPLE: f32 = 1e5;
+
+/// The number of samples nearest to [`HOP_S`] whose transform is quick.
+pub(crate) fn hop_samples(rate_hz: u32) -> usize {
+    let ideal = (HOP_S * f64::from(rate_hz)).round() as usize;
+    let sizes = (2..=12).flat_map(|twos| [1, 3, 5, 9, 15, 27, 45].map(|odd| odd << twos));
+    sizes.min_by_key(|size: &usize| size.abs_diff(ideal)).unwrap_or(ideal)
+}
+
+/// The spectra of the frames since the last report. Bin powers add up to the frame's mean square.
+pub(crate) struct Block {
+    /// By frame, microphone and tile.
+    spectra: Vec<ComplexLanes>,
+    pub frames: usize,
+    pub microphones: usize,
+    pub tiles: usize,
+    pub bin_hz: f64,
+    pub hop_s: f64,
+}
+
+impl Block {
+    /// One microphone's tiles in one frame, from 0 Hz up.
+    #[inline(always)]
+    pub(crate) fn spectrum(&self, frame: usize, microphone: usize) -> &[ComplexLanes] {
+        &self.spectra[(frame * self.microphones + microphone) * self.tiles..][..self.tiles]
+    }
+}
+
+/// The short-time Fourier transform of an array's channels.
+pub(crate) struct Analyser {
+    level: Level,
+    channels: usize,
+    /// Each microphone's place in an interleaved frame.
+    offsets: Vec<usize>,
+    hop: usize,
+    /// For each microphone, the last hop and then the one being filled.
+    samples: Vec<f32>,
+    filled: usize,
+    /// Whether the last hop holds audio. A frame that began with made-up silence would look like an onset.
+    primed: bool,
+    window: Vec<f32>,
+    fft: Arc<dyn RealToComplex<f32>>,
+    windowed: Vec<f32>,
+    bins: Vec<Complex32>,
+    scratch: Vec<Complex32>,
+    pub block: Block,
+}
+
+impl Analyser {
+    pub(crate) fn new(array: &Array, format: Format) -> Self {
+        let (hop, rate_hz) = (hop_samples(format.rate_hz), f64::from(format.rate_hz));
+        let (size, microphones) = (2 * hop, array.microphones().len());
+        let bin_hz = rate_hz / size as f64;
+        let tiles = ((TOP_HZ / bin_hz) as usize).min(hop).div_ceil(LANES);
+        let fft = RealFftPlanner::new().plan_fft_forward(size);
+        // A Hann window, whose mean square is 3/8. It keeps a DC offset within the two lowest bins.
+        let scale = (2.0 / 0.375f32).sqrt() / size as f32;
+        let window = (0..size).map(|n| scale * (0.5 - 0.5 * (TAU * n as f32 / size as f32).cos())).collect();
+        let spectra = vec![ComplexLanes::default(); MAX_FRAMES * microphones * tiles];
+        Self {
+            level: Level::new(),
+            channels: format.channels,
+            offsets: array.microphones().iter().map(|microphone| microphone.channel - 1).collect(),
+            hop,
+            samples: vec![0.0; microphones * size],
+            filled: 0,
+            primed: false,
+            window,
+            windowed: vec![0.0; size],
+            bins: vec![Complex32::ZERO; (hop + 1).max(tiles * LANES)],
+            scratch: fft.make_scratch_vec(),
+            fft,
+            block: Block { spectra, frames: 0, microphones, tiles, bin_hz, hop_s: hop as f64 / rate_hz },
+        }
+    }
+
+    /// How many more frames of audio complete the hop.
+    pub(crate) fn wanted(&self) -> usize {
+        self.hop - self.filled
+    }
+
+    /// Takes at most [`Self::wanted`] interleaved frames, and says whether they completed a hop.
+    pub(crate) fn take(&mut self, interleaved: &[f32]) -> bool {
+        let count = interleaved.len() / self.channels;
+        for (samples, &offset) in self.samples.chunks_exact_mut(2 * self.hop).zip(&self.offsets) {
+            let new = &mut samples[self.hop + self.filled..][..count];
+            for (sample, frame) in new.iter_mut().zip(interleaved.chunks_exact(self.channels)) {
+                *sample = frame[offset];
+            }
+        }
+        self.filled += count;
+        let complete = self.filled == self.hop;
+        if complete {
+            dispatch!(self.level, simd => self.end_hop(simd));
+        }
+        complete
+    }
+
+    /// Forgets the audio so far, which what comes next does not continue.
+    pub(crate) fn restart(&mut self) {
+        (self.filled, self.primed, self.block.frames) = (0, false, 0);
+    }
+
+    #[inline(always)]
+    fn end_hop<S: Simd>(&mut self, simd: S) {
+        let block = &mut self.block;
+        let keep = self.primed && block.frames < MAX_FRAMES;
+        for (microphone, samples) in self.samples.chunks_exact_mut(2 * self.hop).enumerate() {
+            for sample in &mut samples[self.hop..] {
+                *sample = if sample.abs() <= MAX_SAMPLE { *sample } else { 0.0 };
+            }
+            if keep {
+                for ((windowed, sample), weight) in self.windowed.iter_mut().zip(&*samples).zip(&self.window) {
+                    *windowed = sample * weight;
+                }
+                self.fft
+                    .process_with_scratch(&mut self.windowed, &mut self.bins[..=self.hop], &mut self.scratch)
+                    .expect("the buffers were sized for this transform");
+                let first = (block.frames * block.microphones + microphone) * block.tiles;
+                for (tile, bins) in block.spectra[first..][..block.tiles].iter_mut().zip(self.bins.as_chunks().0) {
+                    split(simd, bins, tile);
+                }
+            }
+            samples.copy_within(self.hop.., 0);
+        }
+        block.frames += usize::from(keep);
+        (self.filled, self.primed) = (0, true);
+    }
+}
+
+#[inline(always)]
+fn split<S: Simd>(_: S, bins: &[Complex32; LANES], tile: &mut ComplexLanes) {
+    for (lane, bin) in bins.iter().enumerate() {
+        (tile.re.0[lane], tile.im.0[lane]) = (bin.re, bin.im);
+    }
+}
