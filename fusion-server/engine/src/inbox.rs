@@ -1,0 +1,71 @@
+//! Holds reports until their step, and hands them over in an order that does not depend on how they came.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use tyto_common::report::{Content, REPORT_PERIOD};
+use tyto_common::time::Time;
+
+/// The most reports that one node may have waiting: over three minutes' worth at the usual rate.
+pub(crate) const MOST_WAITING: usize = 1000;
+
+pub(crate) struct Entry {
+    pub node: usize,
+    pub time: Time,
+    pub content: Content,
+}
+
+impl Entry {
+    fn order(&self, other: &Entry) -> Ordering {
+        // Where one recording ends as the next begins, the node goes on listening.
+        let rank = |entry: &Entry| match &entry.content {
+            Content::Offline => (0, 0),
+            Content::Labels { sound, .. } => (1, *sound),
+            Content::Onset(_) => (2, 0),
+            Content::Bearings(bearings) => {
+                (3, bearings.first().map_or(0, |first| first.direction.azimuth.degrees().to_bits()))
+            }
+        };
+        (self.node, self.time).cmp(&(other.node, other.time)).then_with(|| rank(self).cmp(&rank(other)))
+    }
+}
+
+pub(crate) struct Inbox {
+    by_step: BTreeMap<Time, Vec<Entry>>,
+    waiting: Vec<usize>,
+}
+
+impl Inbox {
+    pub(crate) fn new(nodes: usize) -> Self {
+        Self { by_step: BTreeMap::new(), waiting: vec![0; nodes] }
+    }
+
+    /// Returns false if the node has too many waiting.
+    pub(crate) fn push(&mut self, mut entry: Entry) -> bool {
+        if self.waiting[entry.node] >= MOST_WAITING {
+            return false;
+        }
+        if let Content::Bearings(bearings) = &mut entry.content {
+            bearings.sort_by(|a, b| a.direction.azimuth.degrees().total_cmp(&b.direction.azimuth.degrees()));
+        }
+        self.waiting[entry.node] += 1;
+        self.by_step.entry(entry.time.ceil_to(REPORT_PERIOD)).or_default().push(entry);
+        true
+    }
+
+    /// The first step that has something waiting.
+    pub(crate) fn first_step(&self) -> Option<Time> {
+        self.by_step.keys().next().copied()
+    }
+
+    /// Everything up to the step at `now`, by node and then time.
+    pub(crate) fn take(&mut self, now: Time) -> Vec<Entry> {
+        let mut entries = self.by_step.remove(&now).unwrap_or_default();
+        while let Some(late) = self.by_step.first_entry().filter(|first| *first.key() < now) {
+            entries.append(&mut late.remove());
+        }
+        entries.sort_unstable_by(Entry::order);
+        entries.iter().for_each(|entry| self.waiting[entry.node] -= 1);
+        entries
+    }
+}

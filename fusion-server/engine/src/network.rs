@@ -1,0 +1,59 @@
+//! The nodes together: where they are, what has been learned of them, and the air between them.
+
+use tyto_common::site::Node;
+
+use crate::hearing::{Air, Angle, View};
+use crate::layout::Layout;
+use crate::learning::SiteLore;
+use crate::sensor::Sensor;
+
+/// A node's bearings are crossed with those of this many others.
+const NEIGHBOURS: usize = 8;
+/// The spacing of a node that stands alone.
+const LONE_SPACING_M: f32 = 50.0;
+
+pub(crate) struct Network {
+    pub sensors: Vec<Sensor>,
+    pub layout: Layout,
+    pub lore: SiteLore,
+    pub air: Air,
+    /// The range at which sources' levels are kept. It lies among the ranges that are heard, so that a
+    /// change in the learned spreading hardly moves them.
+    pub reference_m: f32,
+}
+
+impl Network {
+    pub(crate) fn new(nodes: &[Node], air: Air) -> Self {
+        let layout = Layout::new(nodes.iter().map(|node| [node.position_m[0], node.position_m[1]]));
+        let mut sensors: Vec<_> = nodes.iter().cloned().map(Sensor::new).collect();
+        for (index, sensor) in sensors.iter_mut().enumerate() {
+            let [x_m, y_m, _] = sensor.node.position_m;
+            let mut near = layout.nearest([x_m, y_m], NEIGHBOURS + 1, f64::INFINITY);
+            near.retain(|&(distance_m2, other)| other != index && distance_m2 > 0.0);
+            // The second nearest, so that arrays mounted in pairs do not shrink the scale.
+            sensor.spacing_m = near.get(1).or(near.first()).map_or(LONE_SPACING_M, |near| near.0.sqrt() as f32);
+            sensor.neighbours = near.iter().map(|near| near.1).collect();
+        }
+        let mut spacings_m: Vec<_> = sensors.iter().map(|sensor| sensor.spacing_m).collect();
+        spacings_m.sort_by(f32::total_cmp);
+        let reference_m = 0.6 * spacings_m.get(nodes.len() / 2).unwrap_or(&LONE_SPACING_M);
+        Self { sensors, layout, lore: SiteLore::default(), air, reference_m }
+    }
+
+    /// How a node sees a source whose frame starts at `origin_m`.
+    pub(crate) fn view(&self, node: usize, origin_m: [f64; 3], age_s: f32) -> View {
+        View {
+            node_m: self.sensors[node].offset_m(origin_m),
+            age_s,
+            air: self.air,
+            spreading_db: self.lore.spreading_db(),
+            reference_m2: self.reference_m * self.reference_m,
+            angle: Angle::Bearing,
+        }
+    }
+
+    /// How much quieter a source is at this squared range than at the reference range.
+    pub(crate) fn loss_db(&self, range_m2: f32) -> f32 {
+        self.lore.spreading_db() * (range_m2 / (self.reference_m * self.reference_m)).ln()
+    }
+}

@@ -1,0 +1,303 @@
+//! Takes one report of one node into every source that the node may hear.
+
+use std::ops::Range;
+
+use tyto_common::report::Bearing;
+use tyto_common::time::Time;
+
+use crate::STEP_S;
+use crate::association::{Association, Associator, Claim};
+use crate::evidence::{self, Ear, Likelihood, Ray};
+use crate::filter::Forecast;
+use crate::hearing::{Angle, View};
+use crate::lanes::{Lanes, wrap};
+use crate::learning::{Residual, Trial};
+use crate::motion::{X, Y};
+use crate::network::Network;
+use crate::sensor::{Heard, Spare};
+use crate::source::Source;
+
+const SPARE_FREE: f32 = 0.3;
+const LEAST_SHARE: f32 = 1e-3;
+const ELEVATION_BIAS_RAD: f32 = 0.05;
+
+/// One source's part in a report.
+struct Party {
+    source: usize,
+    link: usize,
+    view: View,
+    ear: Ear,
+    forecasts: Range<usize>,
+    claims: Range<usize>,
+    gist: Gist,
+    /// The chance of going unheard while sounding.
+    missed: f32,
+}
+
+/// What lies behind a [`Claim`].
+struct Match {
+    ray: Ray,
+    /// The density of hearing the source as this ray is multiplied by this, to give odds against clutter.
+    scale: f32,
+    /// Those odds.
+    ratio: f32,
+}
+
+/// Forecasts boiled down to one.
+#[derive(Clone, Copy)]
+struct Gist {
+    angle_rad: f32,
+    var_angle: f32,
+    level_db: f32,
+    var_level: f32,
+}
+
+impl Gist {
+    #[inline(always)]
+    fn new(forecasts: &[Forecast]) -> Self {
+        let (about_rad, about_db) = (forecasts[0].angle_rad.0[1], forecasts[0].level_db.0[1]);
+        let mut sums = [Lanes::ZERO; 4];
+        for forecast in forecasts {
+            let (angle, level) = ((forecast.angle_rad - about_rad).wrapped(), forecast.level_db - about_db);
+            sums[0] += forecast.weight * angle;
+            sums[1] += forecast.weight * (angle.squared() + forecast.var_angle);
+            sums[2] += forecast.weight * level;
+            sums[3] += forecast.weight * (level.squared() + forecast.var_level);
+        }
+        let (angle, level) = (sums[0].sum(), sums[2].sum());
+        Self {
+            angle_rad: about_rad + angle,
+            var_angle: (sums[1].sum() - angle * angle).max(0.0),
+            level_db: about_db + level,
+            var_level: (sums[3].sum() - level * level).max(0.0),
+        }
+    }
+}
+
+/// How much of a bearing the sources took.
+#[derive(Clone, Copy, Default)]
+struct Taken {
+    clutter: f32,
+    by_any: f32,
+    by_tracks: f32,
+}
+
+/// Working memory, kept between reports.
+#[derive(Default)]
+pub(crate) struct Updater {
+    heard: Vec<Heard>,
+    taken: Vec<Taken>,
+    parties: Vec<Party>,
+    forecasts: Vec<Forecast>,
+    elevations: Vec<Forecast>,
+    claims: Vec<Claim>,
+    matches: Vec<Match>,
+    associator: Associator,
+}
+
+/// Which report it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion {
+    pub node: usize,
+    pub time: Time,
+    /// The time of the step, which is that of the sources' states.
+    pub now: Time,
+    pub association: Association,
+}
+
+impl Updater {
+    #[inline(always)]
+    pub(crate) fn report(&mut self, network: &mut Network, sources: &mut [Source], at: Occasion, bearings: &[Bearing]) {
+        self.place(network, at.node, bearings);
+        self.parties.clear();
+        self.forecasts.clear();
+        self.claims.clear();
+        self.matches.clear();
+        for &(index, link) in &network.sensors[at.node].sources {
+            self.claim(network, at, &sources[index], (index, link));
+        }
+        self.associator.settle(at.association, &mut self.claims, bearings.len());
+        for party in 0..self.parties.len() {
+            self.absorb(network, at, &mut sources[self.parties[party].source], party);
+        }
+        self.keep_leftovers(network, at);
+    }
+
+    fn place(&mut self, network: &mut Network, node: usize, bearings: &[Bearing]) {
+        let sensor = &network.sensors[node];
+        self.heard.clear();
+        self.taken.clear();
+        for bearing in bearings {
+            let heard = sensor.place(bearing, &network.lore);
+            if let Some(level_db) = heard.rays()[0].level_db {
+                network.lore.saw_level(level_db);
+            }
+            let density = |ray| sensor.lore.clutter_density(&network.lore, ray) + sensor.lones.density(ray);
+            self.taken.push(Taken { clutter: heard.rays().iter().map(density).sum(), ..Taken::default() });
+            self.heard.push(heard);
+        }
+    }
+
+    /// Works out the odds that a source made each bearing near its forecast.
+    #[inline(always)]
+    fn claim(&mut self, network: &Network, at: Occasion, source: &Source, (index, link): (usize, usize)) {
+        let view = network.view(at.node, source.origin_m, at.now.seconds_since(at.time) as f32);
+        let on_the_way_s = range_m2(&view, source).sqrt() * view.air.slowness_s_per_m;
+        let has_arrived = at.time.seconds_since(source.began) as f32 > on_the_way_s;
+        let mut ear = network.sensors[at.node].lore.ear(&network.lore, source.levelled);
+        ear.var_level_db2 = source.var_level_db2(ear.var_level_db2);
+        let (first_forecast, first_claim) = (self.forecasts.len(), self.claims.len());
+        source.belief.forecast(&view, &mut self.forecasts);
+        let forecasts = &self.forecasts[first_forecast..];
+        let gist = Gist::new(forecasts);
+        for (bearing, heard) in self.heard.iter().enumerate() {
+            for &(mut ray) in heard.rays() {
+                if wrap(ray.angle_rad - gist.angle_rad).abs() > evidence::gate_rad(gist.var_angle, &ray) {
+                    continue;
+                }
+                let mut scale = source.labels.odds(&heard.labels) / self.taken[bearing].clutter;
+                if !source.levelled && ray.level_db.take().is_some() {
+                    scale *= 0.03;
+                }
+                let mut density = Lanes::ZERO;
+                for forecast in forecasts {
+                    density += forecast.weight * ear.heard(forecast, &ray).value;
+                }
+                self.matches.push(Match { ray, scale, ratio: density.sum() * scale });
+                self.claims.push(Claim { source: index, bearing, odds: 0.0, freedom: 1.0 });
+            }
+        }
+        let matches = &self.matches[first_claim..];
+        if !has_arrived && matches.iter().all(|found| found.ratio < 1.0) {
+            self.matches.truncate(first_claim);
+            return self.claims.truncate(first_claim);
+        }
+        let mut missed = Lanes::ZERO;
+        for forecast in forecasts {
+            missed += forecast.weight * unheard(&ear, forecast, matches).value;
+        }
+        let missed = missed.sum();
+        let unheard = 1.0 / source.odds + 1.0 - source.sounding + source.sounding * missed;
+        for (claim, found) in self.claims[first_claim..].iter_mut().zip(matches) {
+            claim.odds = source.sounding * found.ratio / unheard;
+        }
+        let (forecasts, claims) = (first_forecast..self.forecasts.len(), first_claim..self.claims.len());
+        self.parties.push(Party { source: index, link, view, ear, forecasts, claims, gist, missed });
+    }
+
+    /// Updates a source with its share of each bearing.
+    #[inline(always)]
+    fn absorb(&mut self, network: &mut Network, at: Occasion, source: &mut Source, party: usize) {
+        let party = &self.parties[party];
+        let (claims, matches) = (&self.claims[party.claims.clone()], &self.matches[party.claims.clone()]);
+        let ratios = claims.iter().zip(matches).map(|(claim, found)| claim.freedom * found.ratio);
+        let total = party.missed + ratios.clone().sum::<f32>();
+        let (sounding, was_sure) = (source.sounding, source.is_sure());
+        source.belief.correct(
+            &self.forecasts[party.forecasts.clone()],
+            #[inline(always)]
+            |forecast| {
+                let mut sum = unheard(&party.ear, forecast, matches);
+                for (claim, found) in claims.iter().zip(matches) {
+                    if claim.freedom * found.ratio > LEAST_SHARE * total {
+                        sum = sum + party.ear.heard(forecast, &found.ray).affine(claim.freedom * found.scale, 0.0);
+                    }
+                }
+                sum.affine(sounding, 1.0 - sounding)
+            },
+        );
+        source.weigh(party.link, total, party.view.age_s < 2.0 * STEP_S);
+        for ((claim, found), ratio) in claims.iter().zip(matches).zip(ratios) {
+            let share = source.sounding * ratio / total;
+            self.taken[claim.bearing].by_any += share * source.existence();
+            if source.id.is_some() {
+                self.taken[claim.bearing].by_tracks += share * source.existence();
+            }
+            if share < 0.5 {
+                continue;
+            }
+            let heard = &self.heard[claim.bearing];
+            source.labels.add(&heard.labels, share);
+            if let Some(elevation) = &heard.elevation {
+                absorb_elevation(source, &party.view, elevation, share, &mut self.elevations);
+            }
+            if was_sure {
+                learn_from_bearing(network, at.node, source, party, &found.ray, share);
+            }
+        }
+        if was_sure {
+            let fade_db = party.ear.fade_db2(party.gist.var_level).sqrt();
+            let audible = 1.0 / (1.0 + ((party.ear.threshold_db - party.gist.level_db) / fade_db).min(20.0).exp());
+            let trial =
+                Trial { heard: 1.0 - party.missed / total, chance: 1.0 - party.missed, audible, fade_db, weight: 1.0 };
+            network.sensors[at.node].lore.learn_reach(&mut network.lore, source.levelled, trial);
+        }
+    }
+
+    /// What no source took is clutter, a lone sound, or the start of a new source.
+    fn keep_leftovers(&self, network: &mut Network, at: Occasion) {
+        let sensor = &mut network.sensors[at.node];
+        let mut false_bearings = 0.0;
+        for (heard, taken) in self.heard.iter().zip(&self.taken) {
+            let (free, trackless) = ((1.0 - taken.by_any).max(0.0), 1.0 - taken.by_tracks);
+            false_bearings += free;
+            if let Some(level_db) = heard.rays()[0].level_db.filter(|_| free > 0.05) {
+                sensor.lore.learn_clutter_level(&mut network.lore, level_db, free);
+            }
+            for ray in heard.rays().iter().filter(|_| trackless > SPARE_FREE) {
+                sensor.lones.add(ray, &heard.labels, trackless, at.time, sensor.cadence.period_s());
+                if free > SPARE_FREE {
+                    let (elevation, clutter) = (heard.elevation, taken.clutter);
+                    sensor.spares.push(Spare { time: at.time, ray: *ray, elevation, free, clutter, tried: false });
+                }
+            }
+        }
+        sensor.lore.learn_clutter(&mut network.lore, false_bearings);
+    }
+}
+
+fn range_m2(view: &View, source: &Source) -> f32 {
+    (source.moments.mean[X] - view.node_m[X]).powi(2) + (source.moments.mean[Y] - view.node_m[Y]).powi(2)
+}
+
+/// The chance that a sounding source is in none of the bearings.
+#[inline(always)]
+fn unheard(ear: &Ear, forecast: &Forecast, near: &[Match]) -> Likelihood {
+    let mut heard = ear.audible(forecast);
+    for found in near {
+        heard = heard * ear.unmasked(forecast, &found.ray);
+    }
+    heard.affine(-1.0, 1.0)
+}
+
+#[inline(always)]
+fn absorb_elevation(source: &mut Source, view: &View, elevation: &Ray, share: f32, forecasts: &mut Vec<Forecast>) {
+    let ray = Ray { var_rad2: elevation.var_rad2 + ELEVATION_BIAS_RAD * ELEVATION_BIAS_RAD, ..*elevation };
+    forecasts.clear();
+    source.belief.forecast(&View { angle: Angle::Elevation, ..*view }, forecasts);
+    source.belief.correct(
+        forecasts,
+        #[inline(always)]
+        |forecast| evidence::along(forecast, &ray).affine(share, 1.02 - share),
+    );
+}
+
+fn learn_from_bearing(network: &mut Network, node: usize, source: &mut Source, party: &Party, ray: &Ray, weight: f32) {
+    let (lore, gist, ear) = (&mut network.sensors[node].lore, &party.gist, &party.ear);
+    let angle_rad = wrap(ray.angle_rad - gist.angle_rad);
+    let residual = Residual { angle_rad, var_forecast_rad2: gist.var_angle, var_ray_rad2: ray.var_rad2, weight };
+    lore.learn_angle(&mut network.lore, &residual);
+    let Some(level_db) = ray.level_db else { return };
+    // Near the threshold only the louder moments are heard.
+    let (var_db2, fade_db) = (gist.var_level + ear.var_level_db2, ear.fade_db2(gist.var_level).sqrt());
+    let unheard = 1.0 / (1.0 + ((gist.level_db - ear.threshold_db) / fade_db).min(20.0).exp());
+    let residual_db = level_db - gist.level_db - var_db2 * unheard / fade_db;
+    lore.learn_gain(residual_db, weight / var_db2);
+    let range = (range_m2(&party.view, source) + 0.01 * party.view.reference_m2).ln();
+    source.usual_range.add(range, weight, 20.0);
+    let nearness = source.usual_range.or(range, 0.1) - range;
+    let excess_db2 = residual_db.powi(2).min(9.0 * var_db2) - gist.var_level;
+    let weight = weight * (ear.var_level_db2 / var_db2).powi(2);
+    source.var_level.add(excess_db2, weight, 100.0);
+    network.lore.learn_levels(residual_db, nearness, var_db2, excess_db2, weight);
+}
