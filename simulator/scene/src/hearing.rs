@@ -217,7 +217,7 @@ impl Model {
 
     /// What one node says at `heard_s`, if anything gets through.
     fn report(&self, node: &Node, listener: &mut Listener, heard_s: f64) -> Option<Timed> {
-        let offline = node.is_offline(heard_s);
+        let offline = node.is_offline(heard_s) || heard_s >= f64::from(self.facts.duration_s);
         let content = match (std::mem::replace(&mut listener.was_offline, offline), offline) {
             (true, true) => return None,
             (false, true) => Content::Offline,
@@ -331,7 +331,8 @@ impl Iterator for Reports {
 
     fn next(&mut self) -> Option<Vec<Report>> {
         let [from_s, until_s] = [self.period, self.period + 1].map(|period| (REPORT_PERIOD * period).as_secs_f64());
-        if from_s >= f64::from(self.model.facts.duration_s) {
+        // In the period after the last, every node goes offline.
+        if from_s > f64::from(self.model.facts.duration_s) {
             return None;
         }
         if self.period.is_multiple_of(REPORTS_PER_SEARCH) {

@@ -149,7 +149,7 @@ impl World {
 
     /// What the nodes would report over the scene's duration, by a statistical model and with no audio.
     ///
-    /// They come in order of true time. Empty reports are included.
+    /// They come in order of true time. Empty reports are included, and each node ends by going offline.
     pub fn reports(&self) -> impl Iterator<Item = Report> {
         Reports::new(&self.facts).flatten()
     }
