@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use rand_distr::Poisson;
-use tyto_common::angle::{Azimuth, wrap_deg};
-use tyto_common::array::Array;
-use tyto_common::report::{Bearing, Content, Direction, Label, MAX_BEARINGS, Onset, REPORT_PERIOD, Report, Sound};
+use tyto_common::angle::wrap_deg;
+use tyto_common::report::{Bearing, Content, Label, MAX_BEARINGS, Onset, REPORT_PERIOD, Report, Sound};
 use tyto_common::time::Time;
 
 use crate::node::Node;
-use crate::propagation::Arrival;
+use crate::propagation::{Arrival, MIN_RANGE_M};
 use crate::random::{Purpose, Random, between, normal, stream};
+use crate::sight::Sight;
 use crate::source::Source;
 use crate::world::Facts;
 use crate::{Vector, amplitude};
@@ -30,12 +30,6 @@ const MIN_SNR_DB: f64 = -6.0;
 const CREST_DB: f64 = 20.0;
 /// Errors at 0 dB are this many times those of a loud sound, which they add to.
 const FAINT_ERROR_RATIO: f64 = 5.0;
-/// Overhead and along a line the azimuth is ill defined: its sigma grows by at most this.
-const MAX_WIDENING: f64 = 5.0;
-const MAX_SIGMA_DEG: f64 = 90.0;
-/// This share of the directions is this many times further off than its sigma says.
-const OUTLIER_SHARE: f64 = 0.03;
-const OUTLIER_RATIO: f64 = 3.0;
 const LEVEL_SIGMA_DB: f64 = 2.0;
 /// Of two sounds closer than this, only the louder is found.
 const RESOLUTION_DEG: f64 = 10.0;
@@ -43,63 +37,8 @@ const MAX_SOURCES_PER_REPORT: usize = 4;
 /// False bearings look like sounds this faint.
 const FALSE_SNR_DB: [f64; 2] = [-3.0, 6.0];
 const LABEL_CONFIDENCE: f64 = 0.9;
-/// Microphones within this of a line or of the level lie on it.
-const FLATNESS_M: f64 = 1e-3;
 /// Which sources each node may hear is worked out once in so many reports.
 const REPORTS_PER_SEARCH: u32 = 25;
-
-/// What an array's shape lets it tell.
-#[derive(Clone, Copy)]
-enum Sight {
-    Nothing,
-    /// The angle from a level line, whose azimuth is this many radians.
-    Cone(f64),
-    Azimuth,
-    AzimuthAndElevation,
-}
-
-impl Sight {
-    fn of(array: &Array) -> Self {
-        let points_m = array.microphones().iter().map(|microphone| Vector::from(microphone.position_m));
-        let offsets_m = points_m.map(|point_m| point_m - Vector::from(array.microphones()[0].position_m));
-        let widest_m = offsets_m.clone().map(|offset_m| offset_m.xy()).max_by(|a, b| a.norm().total_cmp(&b.norm()));
-        let Some(line) = widest_m.and_then(|widest_m| widest_m.try_normalize(FLATNESS_M / 2.0)) else {
-            return Self::Nothing;
-        };
-        if offsets_m.clone().all(|offset_m| offset_m.xy().perp(&line).abs() < FLATNESS_M) {
-            Self::Cone(line.y.atan2(line.x))
-        } else if offsets_m.clone().all(|offset_m| offset_m.z.abs() < FLATNESS_M) {
-            Self::Azimuth
-        } else {
-            Self::AzimuthAndElevation
-        }
-    }
-
-    /// Measures a unit vector in the array's frame. `sigma_deg` is the error for a level sound at broadside.
-    fn measure(self, towards: Vector, sigma_deg: f64, random: &mut Random) -> Option<Direction> {
-        let widened = |leverage: f64| (sigma_deg / leverage.max(MAX_WIDENING.recip())).min(MAX_SIGMA_DEG);
-        let stray = if random.random_bool(OUTLIER_SHARE) { OUTLIER_RATIO } else { 1.0 };
-        let mut direction = Direction::default();
-        let (azimuth_deg, azimuth_sigma_deg) = if let Self::Cone(axis_rad) = self {
-            let cone_rad = (towards.x * axis_rad.cos() + towards.y * axis_rad.sin()).clamp(-1.0, 1.0).acos();
-            let sigma_deg = widened(cone_rad.sin());
-            let cone_deg = wrap_deg(cone_rad.to_degrees() + normal(random, stray * sigma_deg)).abs();
-            direction.axis = Some(Azimuth::from_degrees(axis_rad.to_degrees()));
-            (axis_rad.to_degrees() + cone_deg, sigma_deg)
-        } else {
-            let sigma_deg = widened(towards.xy().norm());
-            (towards.y.atan2(towards.x).to_degrees() + normal(random, stray * sigma_deg), sigma_deg)
-        };
-        if let Self::AzimuthAndElevation = self {
-            let elevation_deg = towards.z.clamp(-1.0, 1.0).asin().to_degrees() + normal(random, stray * widened(1.0));
-            direction.elevation_deg = Some(elevation_deg.clamp(-90.0, 90.0));
-            direction.elevation_sigma_deg = Some(widened(1.0));
-        }
-        direction.azimuth = Azimuth::from_degrees(azimuth_deg);
-        direction.sigma_deg = Some(azimuth_sigma_deg);
-        (!matches!(self, Self::Nothing)).then_some(direction)
-    }
-}
 
 /// The part of the model that is the same at every node.
 struct Model {
@@ -119,7 +58,15 @@ struct Listener {
     random: Random,
     was_offline: bool,
     /// The sources that may be in earshot until the next search.
-    near: Vec<usize>,
+    near: Vec<Near>,
+}
+
+struct Near {
+    source: usize,
+    /// Its chance of detection if it came as close as it could. Most draws fail even that, and need no more work.
+    best_chance: f64,
+    /// Roughly.
+    travel_s: f64,
 }
 
 /// How much worse than at best a measurement is.
@@ -127,8 +74,8 @@ fn error_ratio(snr_db: f64) -> f64 {
     (1.0 + (FAINT_ERROR_RATIO * amplitude(-snr_db)).powi(2)).sqrt()
 }
 
-fn is_detected(snr_db: f64, best: f64, random: &mut Random) -> bool {
-    snr_db >= MIN_SNR_DB && random.random::<f64>() * (1.0 + (-snr_db / DETECTION_SLOPE_DB).exp()) < best
+fn detection_chance(snr_db: f64) -> f64 {
+    if snr_db < MIN_SNR_DB { 0.0 } else { 1.0 / (1.0 + (-snr_db / DETECTION_SLOPE_DB).exp()) }
 }
 
 impl Model {
@@ -152,8 +99,8 @@ impl Model {
         range_m
     }
 
-    fn snr_db(&self, source: &Source, arrival: &Arrival) -> f64 {
-        source.level_db + 20.0 * arrival.gain.log10() - self.absorption_db_per_m * arrival.range_m - self.noise_db
+    fn snr_db(&self, source: &Source, gain: f64, range_m: f64) -> f64 {
+        source.level_db + 20.0 * gain.log10() - self.absorption_db_per_m * range_m - self.noise_db
     }
 
     /// The wavefront's normal in the array's frame. It points to where the wind has carried the wave's centre.
@@ -181,12 +128,17 @@ impl Model {
 
     fn bearings(&self, node: &Node, listener: &mut Listener, heard_s: f64) -> Vec<Bearing> {
         let (facts, mut heard) = (&*self.facts, Vec::new());
-        for source in listener.near.iter().map(|&index| &facts.sources[index]) {
+        for near in &listener.near {
+            let source = &facts.sources[near.source];
             // The ground's echo comes from the same azimuth at nearly the same time.
             for route in facts.routes.iter().filter(|route| !route.by_ground) {
-                let arrival = route.arrival(&facts.medium, source, node.position_m, heard_s, 0.0);
-                let snr_db = self.snr_db(source, &arrival);
-                if is_detected(snr_db, BEST_DETECTION, &mut listener.random) {
+                let chance_needed = listener.random.random::<f64>() / BEST_DETECTION;
+                if near.best_chance <= chance_needed {
+                    continue;
+                }
+                let arrival = route.arrival(&facts.medium, source, node.position_m, heard_s, near.travel_s);
+                let snr_db = self.snr_db(source, arrival.gain, arrival.range_m);
+                if detection_chance(snr_db) > chance_needed {
                     heard.push((snr_db, self.towards(node, listener, &arrival), Some(source)));
                 }
             }
@@ -241,9 +193,10 @@ impl Model {
         let (facts, hearing) = (&*self.facts, &self.facts.hearing);
         for (index, route) in facts.routes.iter().filter(|route| !route.by_ground).enumerate() {
             let arrival = route.arrival(&facts.medium, bang, node.position_m, bang.start_s, 0.0);
-            let (heard_s, peak_db) = (bang.start_s + arrival.travel_s, self.snr_db(bang, &arrival));
+            let (heard_s, peak_db) =
+                (bang.start_s + arrival.travel_s, self.snr_db(bang, arrival.gain, arrival.range_m));
             let arrives = heard_s < f64::from(facts.duration_s) && !node.is_offline(heard_s);
-            if !arrives || !is_detected(peak_db - CREST_DB, 1.0 - hearing.lost_share.0, random) {
+            if !arrives || !random.random_bool(detection_chance(peak_db - CREST_DB) * (1.0 - hearing.lost_share.0)) {
                 continue;
             }
             let (ratio, towards) = (error_ratio(peak_db - CREST_DB), self.towards(node, listener, &arrival));
@@ -299,8 +252,13 @@ impl Reports {
             let earshot_m = self.model.earshot_m(source.level_db);
             let travel_s = earshot_m / facts.medium.speed_mps;
             let slack_m = source.motion.speed_mps * (half_s + travel_s) + facts.medium.wind_mps.norm() * travel_s;
-            for node in within(&self.by_x, source.position_m(from_s + half_s), earshot_m + slack_m) {
-                self.listeners[node].near.push(index);
+            let centre_m = source.position_m(from_s + half_s);
+            for node in within(&self.by_x, centre_m, earshot_m + slack_m) {
+                let range_m = (facts.nodes[node].position_m - centre_m).norm();
+                let least_m = (range_m - slack_m).max(MIN_RANGE_M);
+                let best_chance = detection_chance(self.model.snr_db(source, least_m.recip(), least_m));
+                let travel_s = range_m / facts.medium.speed_mps;
+                self.listeners[node].near.push(Near { source: index, best_chance, travel_s });
             }
         }
     }

@@ -22,6 +22,7 @@ mod node;
 mod propagation;
 mod random;
 mod scene;
+mod sight;
 mod source;
 mod spec;
 mod values;

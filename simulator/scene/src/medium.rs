@@ -49,10 +49,11 @@ impl Medium {
     }
 
     /// How long a wavefront, which drifts with the wind as it grows, takes to cover `step_m`.
+    #[inline]
     pub(crate) fn travel_s(&self, step_m: Vector) -> f64 {
         let downwind = step_m.dot(&self.wind_mps);
         let margin = self.speed_mps.powi(2) - self.wind_mps.norm_squared();
-        ((downwind.powi(2) + margin * step_m.norm_squared()).sqrt() - downwind) / margin
+        ((downwind.powi(2) + margin * step_m.norm_squared()).sqrt() - downwind) * margin.recip()
     }
 
     /// The absorption of a pure tone, by equations 3 to 5 and annex B of ISO 9613-1.

@@ -78,9 +78,11 @@ impl Motion {
         Self::along(points_m, speed_mps, true, WALK_TURN_S)
     }
 
+    #[inline]
     pub(crate) fn position_m(&self, time_s: f64) -> Vector {
         let lap_s = self.legs[self.legs.len() - 1].start_s;
-        let time_s = if self.loops { time_s - lap_s * (time_s / lap_s).floor() } else { time_s };
+        let wraps = self.loops && !(0.0..lap_s).contains(&time_s);
+        let time_s = if wraps { time_s - lap_s * (time_s / lap_s).floor() } else { time_s };
         let time_s = time_s.clamp(0.0, lap_s);
         let index = self.legs.partition_point(|leg| leg.start_s <= time_s).saturating_sub(1);
         let leg = &self.legs[index];

@@ -71,10 +71,12 @@ impl Split {
         const SQUARINGS: u32 = 8;
         // 260 dB, which keeps the products clear of subnormal numbers.
         const MAX_NEPERS: f32 = 30.0;
-        for ((re, im), (bin, loss)) in self.re.iter_mut().zip(&mut self.im).zip(spectrum.iter().zip(nepers_per_m)) {
-            let part = (loss * range_m).min(MAX_NEPERS) / (1 << SQUARINGS) as f32;
+        let bins = self.re.len();
+        let (im, spectrum, nepers_per_m) = (&mut self.im[..bins], &spectrum[..bins], &nepers_per_m[..bins]);
+        for bin in 0..bins {
+            let part = (nepers_per_m[bin] * range_m).min(MAX_NEPERS) / (1 << SQUARINGS) as f32;
             let gain = (0..SQUARINGS).fold(1.0 - part + 0.5 * part * part, |gain, _| gain * gain);
-            (*re, *im) = (bin.re * gain, bin.im * gain);
+            (self.re[bin], im[bin]) = (spectrum[bin].re * gain, spectrum[bin].im * gain);
         }
     }
 
@@ -89,9 +91,10 @@ impl Split {
         }
         let (mut cos, mut sin) = (f32x16::from_slice(simd, &cos), f32x16::from_slice(simd, &sin));
         let (leap_cos, leap_sin) = (phasor.re as f32, phasor.im as f32);
-        let sums = self.re.chunks_exact_mut(LANES).zip(self.im.chunks_exact_mut(LANES));
-        for ((sum_re, sum_im), (re, im)) in sums.zip(other.re.chunks_exact(LANES).zip(other.im.chunks_exact(LANES))) {
-            let (re, im) = (f32x16::from_slice(simd, re), f32x16::from_slice(simd, im));
+        for first in (0..self.re.len() / LANES).map(|chunk| chunk * LANES) {
+            let (sum_re, sum_im) = (&mut self.re[first..][..LANES], &mut self.im[first..][..LANES]);
+            let re = f32x16::from_slice(simd, &other.re[first..][..LANES]);
+            let im = f32x16::from_slice(simd, &other.im[first..][..LANES]);
             (re.mul_add(cos, f32x16::from_slice(simd, sum_re)) - im * sin).store_slice(sum_re);
             (re.mul_add(sin, f32x16::from_slice(simd, sum_im)) + im * cos).store_slice(sum_im);
             (cos, sin) = (cos.mul_sub(leap_cos, sin * leap_sin), cos.mul_add(leap_sin, sin * leap_cos));

@@ -74,10 +74,11 @@ fn diffuse_mixing(offsets_m: &[Vector], wavenumbers: impl Iterator<Item = f64>, 
 #[inline(always)]
 fn draw(random: &mut Random, spectrum: &mut Split) {
     let scale = 3f32.sqrt() / 32_768.0;
-    for values in spectrum.re.chunks_exact_mut(4).chain(spectrum.im.chunks_exact_mut(4)) {
-        let bits = random.next_u64();
-        for (quarter, value) in values.iter_mut().enumerate() {
-            *value = f32::from((bits >> (16 * quarter)) as i16) * scale;
+    for part in [&mut spectrum.re, &mut spectrum.im] {
+        for values in part.as_chunks_mut::<4>().0 {
+            let bits = random.next_u64();
+            let quarter = |shift: u32| f32::from((bits >> shift) as i16) * scale;
+            *values = [quarter(0), quarter(16), quarter(32), quarter(48)];
         }
     }
 }

@@ -17,6 +17,8 @@ const OVERSAMPLING: f64 = 2.0;
 /// The band ends just under Nyquist, and fades out over its last tenth.
 const BAND_SHARE: f64 = 0.98;
 const FADE_FROM: f64 = 0.9;
+/// So steep a fade would ring for milliseconds ahead of a blast wave's edge, and spoil its timing.
+const BLAST_FADE_FROM: f64 = 0.2;
 /// Kept on either side of a waveform, for reads that run over its ends and for the filter to ring in.
 const MARGIN_S: f64 = 0.1;
 /// A lasting sound's end is blended into its start over this time.
@@ -98,9 +100,11 @@ impl Sound {
 
     /// Holds only what stays under Nyquist at `rate_hz` when Doppler raises it by `max_doppler`.
     pub(super) fn waveform(&self, rate_hz: f64, max_doppler: f64) -> Result<Arc<Waveform>, SceneError> {
+        let is_blast = matches!(self.origin, Origin::Synthetic { kind: Synthetic::Bang, .. });
+        let fade_from = if is_blast { BLAST_FADE_FROM } else { FADE_FROM };
         let prepare = |recording: &Recording| {
             let band_hz = (BAND_SHARE / 2.0 * rate_hz / max_doppler).min(recording.rate_hz / 2.0);
-            Arc::new(Waveform::new(recording, self.loops, band_hz, OVERSAMPLING * rate_hz))
+            Arc::new(Waveform::new(recording, self.loops, band_hz, fade_from, OVERSAMPLING * rate_hz))
         };
         let waveform = match &self.origin {
             Origin::Synthetic { kind, pitch_hz, random } => {
@@ -123,7 +127,7 @@ pub(super) struct Waveform {
 }
 
 impl Waveform {
-    fn new(recording: &Recording, loops: bool, band_hz: f64, least_rate_hz: f64) -> Self {
+    fn new(recording: &Recording, loops: bool, band_hz: f64, fade_from: f64, least_rate_hz: f64) -> Self {
         let Recording { samples: given, rate_hz: given_hz } = recording;
         let seam = if loops { ((SEAM_S * given_hz) as usize).min(given.len() / 4) } else { 0 };
         let (length, margin) = (given.len() - seam, (MARGIN_S * given_hz) as usize);
@@ -146,7 +150,7 @@ impl Waveform {
 
         let mut wide = Transform::new(fast_length((span_s * least_rate_hz).ceil() as usize));
         for bin in 1..(band_hz * span_s) as usize {
-            let faded = ((bin as f64 / span_s / band_hz - FADE_FROM) / (1.0 - FADE_FROM)).max(0.0);
+            let faded = ((bin as f64 / span_s / band_hz - fade_from) / (1.0 - fade_from)).max(0.0);
             let kept = if faded > 0.0 { 0.5 + 0.5 * (PI * faded).cos() } else { 1.0 };
             wide.spectrum[bin] = narrow.spectrum[bin] * (scale * kept) as f32;
         }

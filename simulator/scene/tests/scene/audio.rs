@@ -115,7 +115,8 @@ fn a_bang_comes_with_the_wind_and_echoes_only_where_there_is_wall() {
     let bang = "bang = [{ position_m = [80, 0], times_s = [0.25], level_db = 120 }]\n";
     let samples = mono(&format!("{NODE}{bang}air = {{ temperature_c = 0, wind_mps = [-10, 0] }}"), 1.0);
     assert!((loudest_s(&samples) - 0.25 - 80.0 / 341.3).abs() < 1.5e-4);
-    assert!(rms(&samples[..7000]) < 1e-6 * rms(&samples));
+    let peak = (loudest_s(&samples) * RATE_HZ) as usize;
+    assert!(samples[..peak - 16].iter().all(|early| early.abs() < 2e-3 * samples[peak]));
 
     let with_wall =
         |from_m| mono(&format!("{NODE}{bang}wall = [{{ from_m = [{from_m}, 150], to_m = [99, 150] }}]"), 1.5);
