@@ -12,8 +12,10 @@ use crate::sensor::Spare;
 use crate::source::Source;
 
 const LEAST_SINE: f32 = 0.1;
+const SEED_FREE: f32 = 0.5;
+const FREE_POWER: f32 = 1.0;
 const FURTHEST: f32 = 6.0;
-const BIRTH_ODDS: f32 = 1e-3;
+const BIRTH_ODDS: f32 = 0.003;
 const MOST_BIRTH_ODDS: f32 = 0.1;
 const LEAST_BIRTH_ODDS: f32 = 1e-4;
 const MERIT_POWER: f32 = 0.5;
@@ -76,7 +78,7 @@ pub(crate) fn propose(network: &mut Network, sources: &mut Vec<Source>, node: us
     let own: Vec<_> = sensor
         .spares
         .iter()
-        .filter(|spare| !spare.tried)
+        .filter(|spare| !spare.tried && spare.free > SEED_FREE)
         .map(|spare| Line::new(network, node, spare, origin_m))
         .collect();
     if own.is_empty() {
@@ -126,7 +128,7 @@ fn judge(
     let implied_db =
         |line: &Line, range_m: f32| line.spare.ray.level_db.unwrap_or(0.0) + network.loss_db(range_m * range_m);
     let levels_db = [0, 1].map(|k| implied_db(pair[k], ranges_m[k]));
-    let mut merit = (pair[0].spare.free * pair[1].spare.free).ln();
+    let mut merit = FREE_POWER * (pair[0].spare.free * pair[1].spare.free).ln();
     let level_db = if levelled {
         let misfit = (levels_db[0] - levels_db[1]).powi(2) / (2.0 * var_db2);
         if misfit > 16.0 {

@@ -7,14 +7,14 @@ use std::ops::{Add, Mul};
 use crate::filter::Forecast;
 use crate::lanes::Lanes;
 
-const WILD_ANGLE_SHARE: f32 = 0.06;
+const WILD_ANGLE_SHARE: f32 = 0.025;
 const WILD_ANGLE_SCALE: f32 = 4.0;
 const WILD_LEVEL_SHARE: f32 = 0.01;
 const WILD_LEVEL_DB: f32 = 15.0;
 const FADE_DB: f32 = 2.0;
 const MASKING: f32 = 0.93;
 const RESOLUTION_RAD: f32 = 0.175;
-const MASK_BLUR: f32 = 1.0;
+const MASK_BLUR: f32 = 2.0;
 /// A logistic step blurred by a Gaussian is a logistic whose squared width has grown by this share of
 /// the variance.
 const BLUR: f32 = 0.35;
@@ -164,6 +164,11 @@ impl Ear {
 /// How far from a forecast of this variance a ray can be and still bear on it.
 pub(crate) fn gate_rad(var_angle: f32, ray: &Ray) -> f32 {
     (16.0 * var_angle + 64.0 * ray.var_rad2).sqrt().max(RESOLUTION_RAD + 3.0 * (var_angle + ray.var_rad2).sqrt())
+}
+
+/// Whether a ray is near enough to a forecast to mask it.
+pub(crate) fn may_mask(angle_rad: f32, var_angle: f32, ray: &Ray) -> bool {
+    crate::lanes::wrap(ray.angle_rad - angle_rad).abs() < RESOLUTION_RAD + 2.0 * (var_angle + ray.var_rad2).sqrt()
 }
 
 /// The density of the ray's angle alone.

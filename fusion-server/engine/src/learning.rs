@@ -29,6 +29,9 @@ impl Mean {
 
 const FREE_FIELD_DB: f32 = 10.0 / std::f32::consts::LN_10;
 const SPREADING_SD: f32 = 0.5;
+const CLEAR: f32 = 0.8;
+const CEILING_WEIGHT: f32 = 100.0;
+const THRESHOLD_MEMORY: f32 = 10.0;
 const GAIN_SD_DB: f32 = 1.5;
 const GAIN_MEMORY: f32 = 100.0;
 const HEADING_SD_RAD: f32 = 0.004;
@@ -40,7 +43,7 @@ const CEILING_PRIOR: f32 = 0.9;
 const CEILING_MOST: f32 = 0.95;
 const THRESHOLD_SD_DB: f32 = 3.0;
 const THRESHOLD_NODE_SD_DB: f32 = 1.0;
-const QUIET_ABOVE_DB: f32 = 2.0;
+const QUIET_ABOVE_DB: f32 = 4.0;
 const LEVEL_SD_DB: f32 = 3.0;
 const LEVEL_LEAST_DB: f32 = 2.7;
 const SIGMA_LEAST: f32 = 1.1;
@@ -140,7 +143,11 @@ impl NodeLore {
         let threshold = &self.habits.threshold[usize::from(levelled)];
         Ear {
             threshold_db: threshold.or(site.threshold_db(levelled), THRESHOLD_NODE_SD_DB.powi(-2)),
-            ceiling: self.habits.ceiling.or(site.habits.ceiling.or(CEILING_PRIOR, 20.0), 40.0).clamp(0.2, CEILING_MOST),
+            ceiling: self
+                .habits
+                .ceiling
+                .or(site.habits.ceiling.or(CEILING_PRIOR, CEILING_WEIGHT), 2.0 * CEILING_WEIGHT)
+                .clamp(0.2, CEILING_MOST),
             var_level_db2: site.var_level_db2(),
         }
     }
@@ -188,9 +195,13 @@ impl NodeLore {
         for habits in [&mut self.habits, &mut site.habits] {
             if by_threshold < -1e-3 {
                 let threshold_db = ear.threshold_db + (heard - chance) / by_threshold;
-                habits.threshold[usize::from(levelled)].add(threshold_db, by_threshold.powi(2) * per_variance, 10.0);
+                habits.threshold[usize::from(levelled)].add(
+                    threshold_db,
+                    by_threshold.powi(2) * per_variance,
+                    THRESHOLD_MEMORY,
+                );
             }
-            if by_ceiling > 0.7 {
+            if by_ceiling > CLEAR {
                 habits.ceiling.add(heard / by_ceiling, weight * by_ceiling, 500.0);
             }
         }

@@ -11,6 +11,7 @@ use crate::motion::{LEVEL, VX, VY, VZ, X, Y, Z};
 use crate::network::Network;
 
 const MOST_ODDS: f32 = 1e5;
+const TRIAL_MARGIN_DB: f32 = 0.0;
 const DROPPED_ODDS: f32 = 3e-5;
 const CONFIRM_ODDS: f32 = 3.0;
 const SHOWN_ODDS: f32 = 1.0;
@@ -19,7 +20,7 @@ const MOST_RATIO: f32 = 5.0;
 const CONFIRM_BACKING: f32 = 4.0;
 const SHOWN_BACKING: f32 = 0.0;
 const BACKING_MEMORY_S: f32 = 4.0;
-const TRIAL_S: f32 = 4.0;
+const TRIAL_S: f32 = 2.0;
 const STEADY_STOPS: f32 = 0.03;
 const CALLER_STOPS: f32 = 0.4;
 const RESUMES: f32 = 0.3;
@@ -31,10 +32,10 @@ const CALLER_BACKING: f32 = 8.0;
 const MEMORY_S: f32 = 12.0;
 const SHOWN_SPREAD: f32 = 0.18;
 const LOST_SPREAD: f32 = 0.6;
-const REACH_MARGIN_DB: f32 = 8.0;
+const REACH_MARGIN_DB: f32 = 5.0;
 const LEVEL_WEIGHT: f32 = 30.0;
 /// A source is weighed against at least and at most this many nodes.
-const LINKS: (usize, usize) = (3, 48);
+const LINKS: (usize, usize) = (4, 48);
 /// A source's nodes are looked up again after this many steps.
 const RELINK_STEPS: u32 = 5;
 
@@ -60,6 +61,8 @@ pub(crate) struct Source {
     pub var_level: Mean,
     /// The log of the squared range at which it is heard.
     pub usual_range: Mean,
+    /// How much louder than forecast it has been of late.
+    pub usual_residual: Mean,
     /// When it was first heard, less the sound's time on the way.
     pub began: Time,
     /// Its track's id, once it has been confirmed.
@@ -97,6 +100,7 @@ impl Source {
             levelled,
             var_level: Mean::default(),
             usual_range: Mean::default(),
+            usual_residual: Mean::default(),
             began,
             id: None,
             odds,
@@ -160,7 +164,8 @@ impl Source {
         let sensor = &network.sensors[nearest];
         self.scale_m = sensor.spacing_m.max(nearest_m2.sqrt() as f32);
         let threshold_db = sensor.lore.ear(&network.lore, self.levelled).threshold_db;
-        let excess_db = self.moments.mean[LEVEL] + REACH_MARGIN_DB - threshold_db;
+        let excess_db =
+            self.moments.mean[LEVEL] + if self.id.is_some() { REACH_MARGIN_DB } else { TRIAL_MARGIN_DB } - threshold_db;
         let reach_m = network.reference_m * (0.5 * excess_db / network.lore.spreading_db().max(1.0)).exp();
         if near.last().is_some_and(|last| last.0 < f64::from(reach_m).powi(2)) {
             near = network.layout.nearest([x_m, y_m], LINKS.1, f64::from(reach_m));

@@ -17,7 +17,11 @@ use crate::network::Network;
 use crate::sensor::{Heard, Spare};
 use crate::source::Source;
 
-const SPARE_FREE: f32 = 0.3;
+const RESIDUAL_MEMORY: f32 = 20.0;
+const NEWCOMER_DENSITY: f32 = 0.02;
+const LONE_FREE: f32 = 0.3;
+const GAIN_WEIGHT: f32 = 1.0;
+const SPARE_FREE: f32 = 0.03;
 const LEAST_SHARE: f32 = 1e-3;
 const ELEVATION_BIAS_RAD: f32 = 0.05;
 
@@ -207,6 +211,7 @@ impl Updater {
             },
         );
         source.weigh(party.link, total, party.view.age_s < 2.0 * STEP_S);
+        let mut crowd = 0.0;
         for ((claim, found), ratio) in claims.iter().zip(matches).zip(ratios) {
             let share = source.sounding * ratio / total;
             self.taken[claim.bearing].by_any += share * source.existence();
@@ -214,6 +219,7 @@ impl Updater {
                 self.taken[claim.bearing].by_tracks += share * source.existence();
             }
             if share < 0.5 {
+                crowd += f32::from(evidence::may_mask(party.gist.angle_rad, party.gist.var_angle, &found.ray));
                 continue;
             }
             let heard = &self.heard[claim.bearing];
@@ -225,11 +231,17 @@ impl Updater {
                 learn_from_bearing(network, at.node, source, party, &found.ray, share);
             }
         }
-        if was_sure {
+        // A miss beside another sound may be masking, which says nothing of the node's reach.
+        if was_sure && crowd < 0.5 {
             let fade_db = party.ear.fade_db2(party.gist.var_level).sqrt();
             let audible = 1.0 / (1.0 + ((party.ear.threshold_db - party.gist.level_db) / fade_db).min(20.0).exp());
-            let trial =
-                Trial { heard: 1.0 - party.missed / total, chance: 1.0 - party.missed, audible, fade_db, weight: 1.0 };
+            let trial = Trial {
+                heard: 1.0 - party.missed / total,
+                chance: audible * party.ear.ceiling,
+                audible,
+                fade_db,
+                weight: 1.0,
+            };
             network.sensors[at.node].lore.learn_reach(&mut network.lore, source.levelled, trial);
         }
     }
@@ -244,8 +256,12 @@ impl Updater {
             if let Some(level_db) = heard.rays()[0].level_db.filter(|_| free > 0.05) {
                 sensor.lore.learn_clutter_level(&mut network.lore, level_db, free);
             }
-            for ray in heard.rays().iter().filter(|_| trackless > SPARE_FREE) {
-                sensor.lones.add(ray, &heard.labels, trackless, at.time, sensor.cadence.period_s());
+            for ray in heard.rays() {
+                if trackless > LONE_FREE {
+                    sensor.lones.add(ray, &heard.labels, trackless, at.time, sensor.cadence.period_s());
+                }
+                let boost = (NEWCOMER_DENSITY / taken.clutter).max(1.0);
+                let free = free * boost / (free * boost + 1.0 - free);
                 if free > SPARE_FREE {
                     let (elevation, clutter) = (heard.elevation, taken.clutter);
                     sensor.spares.push(Spare { time: at.time, ray: *ray, elevation, free, clutter, tried: false });
@@ -292,7 +308,10 @@ fn learn_from_bearing(network: &mut Network, node: usize, source: &mut Source, p
     let (var_db2, fade_db) = (gist.var_level + ear.var_level_db2, ear.fade_db2(gist.var_level).sqrt());
     let unheard = 1.0 / (1.0 + ((gist.level_db - ear.threshold_db) / fade_db).min(20.0).exp());
     let residual_db = level_db - gist.level_db - var_db2 * unheard / fade_db;
-    lore.learn_gain(residual_db, weight / var_db2);
+    // What all nodes agree on belongs to the source, and would otherwise drift into the gains.
+    source.usual_residual.add(residual_db, weight, RESIDUAL_MEMORY);
+    let residual_db = residual_db - source.usual_residual.or(0.0, 0.1);
+    lore.learn_gain(residual_db, GAIN_WEIGHT * weight / var_db2);
     let range = (range_m2(&party.view, source) + 0.01 * party.view.reference_m2).ln();
     source.usual_range.add(range, weight, 20.0);
     let nearness = source.usual_range.or(range, 0.1) - range;
