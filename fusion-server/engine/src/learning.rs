@@ -21,6 +21,10 @@ impl Mean {
         self.weight = self.weight * kept + weight;
     }
 
+    pub(crate) fn weight(&self) -> f32 {
+        self.weight
+    }
+
     /// The mean, with `prior` counted at `weight`.
     pub(crate) fn or(&self, prior: f32, weight: f32) -> f32 {
         (self.sum + prior * weight) / (self.weight + weight)
@@ -34,8 +38,6 @@ const CEILING_WEIGHT: f32 = 100.0;
 const THRESHOLD_MEMORY: f32 = 10.0;
 const GAIN_SD_DB: f32 = 1.5;
 const GAIN_MEMORY: f32 = 100.0;
-const HEADING_SD_RAD: f32 = 0.004;
-const HEADING_MEMORY: f32 = 4e5;
 const CLUTTER_PRIOR: f32 = 0.5;
 const CLUTTER_FLOOR: f32 = 0.15;
 const CLUTTER_LEVEL_DB: f32 = 5.0;
@@ -78,7 +80,6 @@ pub(crate) struct SiteLore {
 pub(crate) struct NodeLore {
     habits: Habits,
     gain: Mean,
-    heading: Mean,
 }
 
 /// How the bearing that a sure track took differs from its forecast.
@@ -128,10 +129,6 @@ impl SiteLore {
 impl NodeLore {
     pub(crate) fn gain_db(&self) -> f32 {
         self.gain.or(0.0, GAIN_SD_DB.powi(-2))
-    }
-
-    pub(crate) fn heading_error_rad(&self) -> f32 {
-        self.heading.or(0.0, HEADING_SD_RAD.powi(-2))
     }
 
     /// What the variances that the node states are multiplied by.
@@ -212,7 +209,6 @@ impl NodeLore {
         let var_rad2 = var_forecast_rad2 + var_ray_rad2;
         let limit_rad = 2.5 * var_rad2.sqrt();
         let angle_rad = angle_rad.clamp(-limit_rad, limit_rad);
-        self.heading.add(self.heading_error_rad() + angle_rad, weight / var_rad2, HEADING_MEMORY);
         let scale = self.sigma_scale(site) * (angle_rad * angle_rad - var_forecast_rad2) / var_ray_rad2;
         for habits in [&mut self.habits, &mut site.habits] {
             habits.sigma_scale.add(scale, weight * (var_ray_rad2 / var_rad2).powi(2), 500.0);

@@ -16,6 +16,7 @@ mod motion;
 mod network;
 mod sensor;
 mod source;
+mod survey;
 mod tracker;
 mod update;
 

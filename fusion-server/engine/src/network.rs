@@ -6,6 +6,7 @@ use crate::hearing::{Air, Angle, View};
 use crate::layout::Layout;
 use crate::learning::SiteLore;
 use crate::sensor::Sensor;
+use crate::survey::Survey;
 
 /// A node's bearings are crossed with those of this many others.
 const NEIGHBOURS: usize = 8;
@@ -16,6 +17,7 @@ pub(crate) struct Network {
     pub sensors: Vec<Sensor>,
     pub layout: Layout,
     pub lore: SiteLore,
+    pub survey: Survey,
     pub air: Air,
     /// The range at which sources' levels are kept. It lies among the ranges that are heard, so that a
     /// change in the learned spreading hardly moves them.
@@ -37,7 +39,7 @@ impl Network {
         let mut spacings_m: Vec<_> = sensors.iter().map(|sensor| sensor.spacing_m).collect();
         spacings_m.sort_by(f32::total_cmp);
         let reference_m = 0.6 * spacings_m.get(nodes.len() / 2).unwrap_or(&LONE_SPACING_M);
-        Self { sensors, layout, lore: SiteLore::default(), air, reference_m }
+        Self { sensors, layout, lore: SiteLore::default(), survey: Survey::new(nodes.len()), air, reference_m }
     }
 
     /// How a node sees a source whose frame starts at `origin_m`.

@@ -89,19 +89,24 @@ impl Sensor {
     }
 
     /// Turns a bearing into the site's frame, and takes out the node's known errors.
-    pub(crate) fn place(&self, Bearing { direction, sound }: &Bearing, site: &SiteLore) -> Heard {
+    pub(crate) fn place(
+        &self,
+        Bearing { direction, sound }: &Bearing,
+        site: &SiteLore,
+        heading_error_rad: f32,
+    ) -> Heard {
         let heading = self.node.heading.unwrap_or_default();
         let variance = |sigma_deg: Option<f64>| {
             let sigma_deg = sigma_deg.unwrap_or(USUAL_SIGMA_DEG) as f32;
             sigma_deg.max(LEAST_SIGMA_DEG).to_radians().powi(2) * self.lore.sigma_scale(site)
         };
         let ray = Ray {
-            angle_rad: heading.site_angle_rad(direction.azimuth) as f32 - self.lore.heading_error_rad(),
+            angle_rad: heading.site_angle_rad(direction.azimuth) as f32 - heading_error_rad,
             var_rad2: variance(direction.sigma_deg),
             level_db: sound.level_db.map(|level_db| level_db as f32 - self.lore.gain_db()),
         };
         let mirrored = direction.axis.map(|axis| Ray {
-            angle_rad: heading.site_angle_rad(direction.azimuth.mirrored(axis)) as f32 - self.lore.heading_error_rad(),
+            angle_rad: heading.site_angle_rad(direction.azimuth.mirrored(axis)) as f32 - heading_error_rad,
             ..ray
         });
         let elevation = direction.elevation_deg.map(|elevation_deg| Ray {

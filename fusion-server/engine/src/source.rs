@@ -9,8 +9,11 @@ use crate::labels::Labels;
 use crate::learning::Mean;
 use crate::motion::{LEVEL, VX, VY, VZ, X, Y, Z};
 use crate::network::Network;
+use crate::survey::Sighting;
 
 const MOST_ODDS: f32 = 1e5;
+const ASKEW_SHARE: f32 = 0.3;
+const WIDENING: f32 = 1.1;
 const TRIAL_MARGIN_DB: f32 = 0.0;
 const DROPPED_ODDS: f32 = 3e-5;
 const CONFIRM_ODDS: f32 = 3.0;
@@ -38,6 +41,8 @@ const LEVEL_WEIGHT: f32 = 30.0;
 const LINKS: (usize, usize) = (4, 48);
 /// A source's nodes are looked up again after this many steps.
 const RELINK_STEPS: u32 = 5;
+/// Only this many of the nearest nodes' headings are checked against a source.
+const MOST_SIGHTINGS: usize = 8;
 
 /// A node that may hear the source.
 #[derive(Clone, Copy)]
@@ -45,6 +50,8 @@ pub(crate) struct Link {
     pub node: usize,
     /// The log of how much likelier the node's recent reports are with the source than without.
     evidence: f32,
+    /// The node's bearings as reported less the track's, weighted by precision, since the nodes were looked up.
+    pub residual_rad: Mean,
 }
 
 pub(crate) struct Source {
@@ -144,8 +151,9 @@ impl Source {
     }
 
     #[inline(always)]
-    pub(crate) fn predict(&mut self, network: &Network) {
+    pub(crate) fn predict(&mut self, network: &mut Network) {
         if self.steps.is_multiple_of(RELINK_STEPS) {
+            network.survey.add(&self.sightings(network));
             self.relink(network);
         }
         self.steps += 1;
@@ -154,6 +162,19 @@ impl Source {
             let stops = if self.is_caller() { CALLER_STOPS } else { STEADY_STOPS };
             self.sounding += STEP_S * (RESUMES * (1.0 - self.sounding) - stops * self.sounding);
         }
+    }
+
+    fn sightings(&self, network: &Network) -> Vec<Sighting> {
+        let position_m = self.position_m();
+        let heard = self.links.iter().filter(|link| link.residual_rad.weight() > 0.0);
+        heard
+            .map(|link| {
+                let [x_m, y_m, _] = network.sensors[link.node].offset_m(position_m);
+                let (residual_rad, var_rad2) = (link.residual_rad.or(0.0, 0.0), 1.0 / link.residual_rad.weight());
+                Sighting { node: link.node, offset_m: [-x_m, -y_m], residual_rad, var_rad2 }
+            })
+            .take(MOST_SIGHTINGS)
+            .collect()
     }
 
     /// Finds the nodes within earshot.
@@ -171,7 +192,10 @@ impl Source {
             near = network.layout.nearest([x_m, y_m], LINKS.1, f64::from(reach_m));
         }
         let evidence = |node| self.links.iter().find(|link| link.node == node).map_or(0.0, |link| link.evidence);
-        self.links = near.iter().map(|&(_, node)| Link { node, evidence: evidence(node) }).collect();
+        self.links = near
+            .iter()
+            .map(|&(_, node)| Link { node, evidence: evidence(node), residual_rad: Mean::default() })
+            .collect();
     }
 
     /// Takes in how much likelier a report is with the source than without: `sounding` if it sounds.
@@ -243,15 +267,17 @@ impl Source {
 
     pub(crate) fn track(&self, time: Time, id: u64, status: TrackStatus, network: &Network) -> Track {
         let Moments { mean, cov } = &self.moments;
+        let askew_m2 = ASKEW_SHARE * network.survey.var_rad2() * self.scale_m * self.scale_m;
+        let widened = |cov_m2: f32, more_m2: f32| f64::from(cov_m2 * WIDENING + more_m2);
         Track {
             time,
             id,
             status,
             fix: Fix {
                 position_m: self.position_m(),
-                var_x_m2: cov[X][X].into(),
-                cov_xy_m2: cov[X][Y].into(),
-                var_y_m2: cov[Y][Y].into(),
+                var_x_m2: widened(cov[X][X], askew_m2),
+                cov_xy_m2: widened(cov[X][Y], 0.0),
+                var_y_m2: widened(cov[Y][Y], askew_m2),
                 var_z_m2: cov[Z][Z].into(),
             },
             velocity_mps: [VX, VY, VZ].map(|axis| mean[axis].into()),

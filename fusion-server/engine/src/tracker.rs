@@ -17,6 +17,9 @@ const TWIN: f32 = 2.0;
 const HEIR: f32 = 12.0;
 const YOUNG_S: f32 = 3.0;
 
+/// How often the headings are solved for.
+const SURVEY_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
+
 pub(crate) struct Tracker {
     pub network: Network,
     sources: Vec<Source>,
@@ -57,13 +60,16 @@ impl Tracker {
             birth::propose(&mut self.network, &mut self.sources, node, step.time);
         }
         self.review(step);
+        if step.time == step.time.floor_to(SURVEY_PERIOD) {
+            self.network.survey.solve();
+        }
         self.list_lones(step);
     }
 
     fn predict(&mut self) {
         self.network.sensors.iter_mut().for_each(|sensor| sensor.sources.clear());
         for (index, source) in self.sources.iter_mut().enumerate() {
-            dispatch!(Level::new(), _ => source.predict(&self.network));
+            dispatch!(Level::new(), _ => source.predict(&mut self.network));
             for (at, link) in source.links.iter().enumerate() {
                 self.network.sensors[link.node].sources.push((index, at));
             }

@@ -18,6 +18,7 @@ use crate::sensor::{Heard, Spare};
 use crate::source::Source;
 
 const RESIDUAL_MEMORY: f32 = 20.0;
+const SURVEY_CLIP: f32 = 3.0;
 const NEWCOMER_DENSITY: f32 = 0.02;
 const LONE_FREE: f32 = 0.3;
 const GAIN_WEIGHT: f32 = 1.0;
@@ -132,7 +133,7 @@ impl Updater {
         self.heard.clear();
         self.taken.clear();
         for bearing in bearings {
-            let heard = sensor.place(bearing, &network.lore);
+            let heard = sensor.place(bearing, &network.lore, network.survey.error_rad(node));
             if let Some(level_db) = heard.rays()[0].level_db {
                 network.lore.saw_level(level_db);
             }
@@ -303,6 +304,9 @@ fn learn_from_bearing(network: &mut Network, node: usize, source: &mut Source, p
     let angle_rad = wrap(ray.angle_rad - gist.angle_rad);
     let residual = Residual { angle_rad, var_forecast_rad2: gist.var_angle, var_ray_rad2: ray.var_rad2, weight };
     lore.learn_angle(&mut network.lore, &residual);
+    let limit_rad = SURVEY_CLIP * (gist.var_angle + ray.var_rad2).sqrt();
+    let reported_rad = angle_rad.clamp(-limit_rad, limit_rad) + network.survey.error_rad(node);
+    source.links[party.link].residual_rad.add(reported_rad, weight / ray.var_rad2, f32::INFINITY);
     let Some(level_db) = ray.level_db else { return };
     // Near the threshold only the louder moments are heard.
     let (var_db2, fade_db) = (gist.var_level + ear.var_level_db2, ear.fade_db2(gist.var_level).sqrt());
