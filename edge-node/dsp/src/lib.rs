@@ -10,6 +10,7 @@ mod follow;
 pub mod geometry;
 mod health;
 mod lanes;
+mod onset;
 mod pipeline;
 mod settings;
 mod spectrum;

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use tyto_common::array::Array;
-use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
+use tyto_common::report::{Content, Name, Onset, REPORT_PERIOD, Report};
 use tyto_common::time::Time;
 
 use crate::direction::Finder;
 use crate::follow::Follower;
 use crate::geometry::Geometry;
 use crate::health::ChannelFault;
+use crate::onset::Detector;
 use crate::settings::{Format, RATE_RANGE_HZ, Settings, SetupError};
 use crate::spectrum::Analyser;
 
@@ -34,6 +35,11 @@ pub struct Pipeline {
     /// Absent if the microphones give no azimuth.
     finder: Option<Finder>,
     follower: Follower,
+    onsets: Detector,
+}
+
+fn onset_report(node: &Name, now: Time, ago_s: f64, onset: Onset) -> Report {
+    Report { node: node.clone(), time: now.plus_seconds(-ago_s), content: Content::Onset(onset) }
 }
 
 impl Pipeline {
@@ -64,6 +70,7 @@ impl Pipeline {
             frames: 0,
             began: start,
             next_report: start.floor_to(REPORT_PERIOD),
+            onsets: Detector::new(array, format, geometry.clone()),
             finder: geometry.map(|geometry| Finder::new(geometry, &analyser.block)),
             analyser,
             follower: Follower::default(),
@@ -85,6 +92,8 @@ impl Pipeline {
             let (piece, rest) = interleaved.split_at(count * channels);
             interleaved = rest;
             self.frames += count as u64;
+            let (node, now) = (&self.node, self.now());
+            self.onsets.push(piece, &[], &mut |ago_s, onset| emit(onset_report(node, now, ago_s, onset)));
             if self.analyser.take(piece) {
                 let next_hop = self.now().plus_seconds(self.analyser.block.hop_s);
                 if next_hop > self.next_report + LOOK_AHEAD {
@@ -102,6 +111,7 @@ impl Pipeline {
         (self.anchor, self.frames) = (time, 0);
         if jump_s > MAX_CORRECTION_S {
             self.analyser.restart();
+            self.onsets.restart();
             (self.began, self.next_report) = (time, time.floor_to(REPORT_PERIOD));
         }
         if jump_s > MAX_FOLLOWED_BREAK_S {
@@ -111,6 +121,8 @@ impl Pipeline {
 
     /// Reports on the audio that is left, and then that the node is offline.
     pub fn finish(&mut self, emit: &mut impl FnMut(Report)) {
+        let (node, now) = (&self.node, self.now());
+        self.onsets.finish(&[], &mut |ago_s, onset| emit(onset_report(node, now, ago_s, onset)));
         while self.next_report < self.now() {
             self.report(emit);
         }

@@ -18,7 +18,7 @@ const TOP_HZ: f64 = 8000.0;
 /// The most frames in a block: a report period of the shortest hops, and one to spare.
 pub(crate) const MAX_FRAMES: usize = 16;
 /// Samples beyond this are not audio, and their powers would overflow. They count as zero, as do NaNs.
-const MAX_SAMPLE: f32 = 1e5;
+pub(crate) const MAX_SAMPLE: f32 = 1e5;
 
 /// The number of samples nearest to [`HOP_S`] whose transform is quick.
 pub(crate) fn hop_samples(rate_hz: u32) -> usize {

@@ -2,8 +2,7 @@
 
 use std::f64::consts::{PI, TAU};
 
-use tyto_common::angle::{Heading, wrap_rad};
-use tyto_common::report::Direction;
+use tyto_common::angle::wrap_rad;
 use tyto_common::time::Time;
 
 use crate::Point;
@@ -13,12 +12,8 @@ use crate::weather::Air;
 /// Roughness is the error of a path's length as a share of the nodes' spacing. Surveys, detours and moving air make
 /// it about a hundredth, in a city as in a wood or on a bench.
 pub(crate) const USUAL_ROUGHNESS: f64 = 0.01;
-/// The error of a direction that states none.
-const DEFAULT_SIGMA_DEG: f64 = 4.0;
-/// Nobody aims an array better than this.
-const AIM_SIGMA_DEG: f64 = 1.0;
 /// The share of directions that have nothing to do with the source.
-const WILD_SHARE: f64 = 0.05;
+const WILD_SHARE: f64 = 0.02;
 /// The scale of a time that is off: a clock set over a network, or a vague start.
 pub(crate) const LOOSE_S: f64 = 0.02;
 /// A time that is off is so by at least this many of its sigmas.
@@ -53,17 +48,6 @@ pub(crate) struct Sight {
 }
 
 impl Sight {
-    pub(crate) fn new(direction: &Direction, heading: Heading) -> Self {
-        let widened = |sigma_deg: Option<f64>| sigma_deg.unwrap_or(DEFAULT_SIGMA_DEG).hypot(AIM_SIGMA_DEG).to_radians();
-        let elevation_sigma_rad = widened(direction.elevation_sigma_deg.or(direction.sigma_deg));
-        Self {
-            angle_rad: heading.site_angle_rad(direction.azimuth),
-            twin_rad: direction.axis.map(|axis| heading.site_angle_rad(direction.azimuth.mirrored(axis))),
-            sigma_rad: widened(direction.sigma_deg),
-            elevation_rad: direction.elevation_deg.map(|degrees| (degrees.to_radians(), elevation_sigma_rad)),
-        }
-    }
-
     pub(crate) fn angles_rad(&self) -> impl Iterator<Item = f64> + use<> {
         [self.angle_rad].into_iter().chain(self.twin_rad)
     }

@@ -1,6 +1,10 @@
 //! Tells an echo, which can agree with itself at every node, from a second source.
 
+use std::f64::consts::TAU;
+
 use crate::arrival::{Arrival, Source, USUAL_ROUGHNESS, median};
+use crate::fit::Problem;
+use crate::gather::World;
 use crate::incidents::Candidate;
 
 /// Two times within this many sigmas may be one.
@@ -19,9 +23,21 @@ pub(crate) fn source_level_db(arrivals: &[Arrival], source: &Source) -> Option<f
     median(&mut direct.filter_map(|arrival| arrival.source_level_db(source)).collect::<Vec<_>>())
 }
 
+/// How much louder a source is than `other`, judged node by node so that gains and shadows cancel.
+pub(crate) fn gain_db(arrivals: &[Arrival], source: &Source, other: &Candidate) -> Option<f64> {
+    let gain_db = |arrival: &Arrival| {
+        let same = other
+            .arrivals
+            .iter()
+            .find(|same| same.ear.node == arrival.ear.node && same.ear.wall == arrival.ear.wall)?;
+        Some(arrival.source_level_db(source)? - same.source_level_db(&other.fit.source)?)
+    };
+    median(&mut arrivals.iter().filter_map(gain_db).collect::<Vec<_>>())
+}
+
 /// An echo reaches every node after the sound itself. Off a flat wall it seems to be made at the same moment, at the
 /// mirror image. Off anything else it is much weaker, and made no later than the sound could get there and ring out.
-pub(crate) fn is_echo_of(later: &Candidate, first: &Candidate) -> bool {
+pub(crate) fn is_echo_of(world: &World, later: &Candidate, first: &Candidate) -> bool {
     let (echo, sound) = (&later.fit.source, &first.fit.source);
     let delay_s = echo.time.seconds_since(sound.time);
     let apart_s = (echo.position_m - sound.position_m).norm() / sound.air.speed_mps;
@@ -43,12 +59,22 @@ pub(crate) fn is_echo_of(later: &Candidate, first: &Candidate) -> bool {
     if sigmas[sigmas.len() - 1] < BLURRED_SIGMAS && later.score < first.score {
         return true;
     }
-    // Node by node, so that gains and shadows cancel.
-    let gain_db = |arrival: &Arrival| {
-        let direct = first.arrivals.iter().find(|direct| direct.ear == arrival.ear)?;
-        Some(arrival.source_level_db(echo)? - direct.source_level_db(sound)?)
+    let gain_db = gain_db(&later.arrivals, echo, first);
+    gain_db.is_some_and(|gain_db| gain_db < -SCATTER_LOSS_DB) || is_mirrored(world, later, first)
+}
+
+/// Whether the later arrivals fit a source made at the same moment as the first, and no louder, about as well as any.
+fn is_mirrored(world: &World, later: &Candidate, first: &Candidate) -> bool {
+    let (sound, nearest) = (&first.fit.source, &later.arrivals[0]);
+    let outward = (later.fit.source.position_m - nearest.ear.position_m).normalize();
+    let range_m = nearest.reading.time.seconds_since(sound.time) * sound.air.speed_mps;
+    let start = Source { position_m: nearest.ear.position_m + outward * range_m, ..*sound };
+    let ground = world.ground(&later.fit.source, later.hub);
+    let made_at = Some((sound.time, first.fit.time_sigma_s));
+    let Some(image) = Problem { made_at, ..Problem::new(&later.arrivals, &ground, &world.medium) }.solve(&start) else {
+        return false;
     };
-    let gain_db = median(&mut later.arrivals.iter().filter_map(gain_db).collect::<Vec<_>>());
-    let mirrored = delay_s.abs() < slack_s && gain_db.is_none_or(|gain_db| gain_db < MIRROR_GAIN_DB);
-    mirrored || gain_db.is_some_and(|gain_db| gain_db < -SCATTER_LOSS_DB)
+    let at_best = later.fit.log_evidence() - (TAU.sqrt() * later.fit.time_sigma_s.hypot(first.fit.time_sigma_s)).ln();
+    image.log_evidence() > at_best - SAME_SIGMAS * SAME_SIGMAS / 2.0
+        && gain_db(&later.arrivals, &image.source, first).is_none_or(|gain_db| gain_db < MIRROR_GAIN_DB)
 }

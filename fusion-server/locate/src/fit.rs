@@ -3,25 +3,25 @@
 use std::f64::consts::TAU;
 
 use nalgebra::{Matrix3, SMatrix, SVector, Vector2};
+use tyto_common::time::Time;
 
 use crate::Point;
-use crate::arrival::{Arrival, Misfit, Source};
+use crate::arrival::{Arrival, Misfit, Source, USUAL_ROUGHNESS};
 use crate::layout::Ground;
-use crate::weather::Medium;
+use crate::weather::{Air, Medium};
 
-/// x, y, z, time, the relative change of the speed of sound, and the wind east and north.
+/// x, y, z, time, the speed of sound, and the wind east and north.
 type State = SVector<f64, 7>;
 type Square = SMatrix<f64, 7, 7>;
 const TIME: usize = 3;
-const SPEED: usize = 4;
-const WIND: usize = 5;
+const AIR: usize = 4;
 
 const MAX_STEPS: usize = 25;
 const MAX_HALVINGS: usize = 4;
 /// A step shorter than a thirtieth of a sigma ends the search.
 const CONVERGED: f64 = 1e-3;
 /// The weights of a heavy-tailed loss overstate what is known by about this factor.
-const TAIL_INFLATION: f64 = 1.4;
+pub(crate) const TAIL_INFLATION: f64 = 1.4;
 
 /// The best source near a starting guess.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub(crate) struct Fit {
     pub covariance_m2: Matrix3<f64>,
     /// The part of that which comes from the air, and so is the same for every sound.
     pub shared_m2: Matrix3<f64>,
+    /// Of [`Air::values`].
+    pub air_covariance: Matrix3<f64>,
     pub time_sigma_s: f64,
     /// The log of the arrivals' density at `source`.
     pub log_likelihood: f64,
@@ -79,13 +81,33 @@ pub(crate) struct Problem<'a> {
     pub ground: &'a Ground,
     pub medium: &'a Medium,
     pub roughness: f64,
+    /// When the sound was made and the sigma of that, if it is known.
+    pub made_at: Option<(Time, f64)>,
 }
 
 fn slope(position: Point, time: f64, speed: f64, wind: Vector2<f64>) -> State {
     State::from([position.x, position.y, position.z, time, speed, wind.x, wind.y])
 }
 
-impl Problem<'_> {
+/// How azimuth and elevation change, in radians per metre that the source moves.
+pub(crate) fn direction_slopes(apparent_m: &Point) -> [Point; 2] {
+    let level_m2 = apparent_m.xy().norm_squared().max(f64::EPSILON);
+    let up = (-apparent_m.xy() * apparent_m.z).push(level_m2) / (level_m2.sqrt() * (level_m2 + apparent_m.z.powi(2)));
+    [Point::new(-apparent_m.y, apparent_m.x, 0.0) / level_m2, up]
+}
+
+fn step_from(source: &Source, step: &State) -> Source {
+    Source {
+        position_m: source.position_m + step.xyz(),
+        time: source.time.plus_seconds(step[TIME]),
+        air: Air::from_values(source.air.values() + step.fixed_rows::<3>(AIR)),
+    }
+}
+
+impl<'a> Problem<'a> {
+    pub(crate) fn new(arrivals: &'a [Arrival], ground: &'a Ground, medium: &'a Medium) -> Self {
+        Self { arrivals, ground, medium, roughness: USUAL_ROUGHNESS, made_at: None }
+    }
     /// `None` if the numbers break down, as they do for a start on top of a node.
     pub(crate) fn solve(&self, start: &Source) -> Option<Fit> {
         let sigmas_s: Vec<f64> = self.arrivals.iter().map(|arrival| arrival.sigma_s(start, self.roughness)).collect();
@@ -94,7 +116,7 @@ impl Problem<'_> {
         for _ in 0..MAX_STEPS {
             let step = root.solve(&normal.gradient);
             let better = (0..MAX_HALVINGS).find_map(|halvings| {
-                let moved = self.moved(&source, &(step / f64::from(1 << (2 * halvings))));
+                let moved = step_from(&source, &(step / f64::from(1 << (2 * halvings))));
                 let there = self.normal(&moved, &sigmas_s);
                 (there.log_posterior() >= normal.log_posterior()).then_some((moved, there))
             });
@@ -110,27 +132,18 @@ impl Problem<'_> {
         let up = self.ground.axes.column(2);
         let position_m2 = covariance.fixed_view::<3, 3>(0, 0);
         let bent_m = root.solve(&normal.bend).xyz() * (position_m2 * up).dot(&up).min(self.ground.sigma_m.z.powi(2));
-        let with_air = covariance.fixed_view::<3, 3>(0, SPEED);
-        let air_root = covariance.fixed_view::<3, 3>(SPEED, SPEED).cholesky()?;
+        let (with_air, air_m2) = (covariance.fixed_view::<3, 3>(0, AIR), covariance.fixed_view::<3, 3>(AIR, AIR));
         let fit = Fit {
             source,
             // A squared Gaussian has three times its variance squared for its mean square.
             covariance_m2: position_m2 + 3.0 * bent_m * bent_m.transpose(),
-            shared_m2: with_air * air_root.solve(&with_air.transpose()),
+            shared_m2: with_air * air_m2.cholesky()?.solve(&with_air.transpose()),
+            air_covariance: air_m2 / TAIL_INFLATION,
             time_sigma_s: covariance[(TIME, TIME)].sqrt(),
             log_likelihood: normal.log_likelihood,
             log_volume: normal.log_prior + 3.5 * TAU.ln() - root.l_dirty().diagonal().product().ln(),
         };
         (fit.log_evidence().is_finite() && fit.covariance_m2.sum().is_finite()).then_some(fit)
-    }
-
-    fn moved(&self, source: &Source, step: &State) -> Source {
-        let mut moved = *source;
-        moved.position_m += step.xyz();
-        moved.time = source.time.plus_seconds(step[TIME]);
-        moved.air.speed_mps += step[SPEED] * self.medium.air.speed_mps;
-        moved.air.wind_mps += step.fixed_rows::<2>(WIND);
-        moved
     }
 
     fn normal(&self, source: &Source, sigmas_s: &[f64]) -> Normal {
@@ -142,22 +155,17 @@ impl Problem<'_> {
             let time = arrival.time_misfit(arrival.reading.time.seconds_since(source.time) - travel_s, sigma_s);
             let apparent_m = arrival.apparent_m(source, travel_s);
             let upwind = (source.position_m - arrival.ear.node_m).xy() * slowness * slowness;
-            let time_slope = slope(apparent_m * (slowness / range_m), 1.0, -travel_s, upwind);
+            let time_slope = slope(apparent_m * (slowness / range_m), 1.0, -travel_s * slowness, upwind);
             normal.add(&time_slope, &time);
             normal.bend += time_slope * (time.weight * slowness / (2.0 * range_m.max(self.ground.sigma_m.z)));
             let mut density = time.density;
 
-            let [azimuth, elevation] = arrival.direction_misfits(&apparent_m);
-            let level_m2 = apparent_m.xy().norm_squared().max(f64::EPSILON);
-            if let Some(azimuth) = azimuth {
-                let across = Point::new(-apparent_m.y, apparent_m.x, 0.0) / level_m2;
-                normal.add(&slope(across, 0.0, 0.0, across.xy() * travel_s), &azimuth);
-                density *= azimuth.density;
-            }
-            if let Some(elevation) = elevation {
-                let up = (-apparent_m.xy() * apparent_m.z).push(level_m2) / (level_m2.sqrt() * range_m * range_m);
-                normal.add(&slope(up, 0.0, 0.0, up.xy() * travel_s), &elevation);
-                density *= elevation.density;
+            if arrival.reading.sight.is_some() {
+                for (misfit, turn) in arrival.direction_misfits(&apparent_m).iter().zip(direction_slopes(&apparent_m)) {
+                    let Some(misfit) = misfit else { continue };
+                    normal.add(&slope(turn, 0.0, 0.0, turn.xy() * travel_s), misfit);
+                    density *= misfit.density;
+                }
             }
             normal.log_likelihood += density.ln();
         }
@@ -177,19 +185,17 @@ impl Problem<'_> {
             density *=
                 misfit.density / if index < ground.free_axes { Misfit::student(0.0, sigma_m).density } else { 1.0 };
         }
-        let wind_mps = medium.air.wind_mps - source.air.wind_mps;
-        let air = [
-            (1.0 - source.air.speed_mps / medium.air.speed_mps, medium.speed_sigma),
-            (wind_mps.x, medium.wind_sigma_mps),
-            (wind_mps.y, medium.wind_sigma_mps),
-        ];
-        for (index, (residual, sigma)) in (SPEED..).zip(air) {
-            normal.information[(index, index)] += 1.0 / (sigma * sigma);
-            normal.gradient[index] += residual / (sigma * sigma);
-            normal.log_prior -= (residual / sigma).powi(2) / 2.0;
-            density /= sigma * TAU.sqrt();
+        if let Some((time, sigma_s)) = self.made_at {
+            let misfit = Misfit::student(time.seconds_since(source.time), sigma_s);
+            normal.add(&State::ith(TIME, 1.0), &misfit);
+            density *= misfit.density;
         }
-        normal.log_prior += density.ln();
+        let residual = medium.air.values() - source.air.values();
+        let pull = medium.information * residual;
+        normal.information.fixed_view_mut::<3, 3>(AIR, AIR).copy_from(&medium.information);
+        normal.gradient.fixed_rows_mut::<3>(AIR).copy_from(&pull);
+        density *= (medium.information.determinant() / TAU.powi(3)).sqrt();
+        normal.log_prior = density.ln() - pull.dot(&residual) / 2.0;
         normal
     }
 }

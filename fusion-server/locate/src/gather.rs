@@ -2,12 +2,13 @@
 
 use tyto_common::time::Time;
 
+use crate::aim::Aim;
 use crate::arrival::{Arrival, LOOSE_S, Source, USUAL_ROUGHNESS, path_sigma_s};
 use crate::clocks::Clocks;
 use crate::history::{Heard, History};
 use crate::layout::{Ear, Ground, Layout};
 use crate::place::Roughness;
-use crate::weather::Medium;
+use crate::weather::{Medium, Sounding};
 
 /// The chance that a node within earshot reports a sound: the three nearest, the others, and by way of a wall.
 const NEAR_HEARS: f64 = 0.9;
@@ -26,8 +27,10 @@ pub(crate) struct World {
     pub layout: Layout,
     pub histories: Vec<History>,
     pub clocks: Clocks,
+    pub aims: Vec<Aim>,
     pub roughness: Roughness,
     pub medium: Medium,
+    pub sounding: Sounding,
     pub now: Time,
 }
 

@@ -19,14 +19,14 @@ const MAX_LABELLED_SOUNDS: usize = 64;
 const QUIET_HZ: f64 = 0.03;
 /// Echoes of an onset come at these rates, which die away with these time constants: from near walls, and far ones.
 const ECHOES: [(f64, f64); 2] = [(6.0, 0.15), (1.0, 1.0)];
-const ECHO_SPAN_S: f64 = 4.0;
+pub(crate) const ECHO_SPAN_S: f64 = 4.0;
 /// An onset this much weaker than an earlier one is as likely as not to pass for its echo, give or take the second.
 const ECHO_DROP_DB: (f64, f64) = (4.0, 2.0);
 /// Onsets about as loud are counted over these spans either way, to find the rate of hail or of a busy street.
 const CROWD_SPANS_S: [f64; 3] = [0.25, 1.0, 10.0];
 const CROWD_MARGIN_DB: f64 = 3.0;
 /// So many in a span make no crowd yet: a few shots in a row.
-const CROWD_FREE: f64 = 2.0;
+const CROWD_FREE: f64 = 4.0;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Heard {
@@ -97,6 +97,15 @@ impl History {
         }
     }
 
+    /// Notes that a sound was due here at `first_db`, `age_s` before an onset. A node in its shadow hears only echoes.
+    pub(crate) fn note_aftermath(&mut self, time: Time, age_s: f64, first_db: Option<f64>) {
+        if let Ok(index) = self.index(time) {
+            let heard = &mut self.onsets[index];
+            heard.echo_hz = heard.echo_hz.max(echo_rate_hz(age_s, first_db, heard.reading.level_db));
+            heard.clutter_hz = heard.clutter_hz.max(QUIET_HZ + heard.echo_hz);
+        }
+    }
+
     /// Adds onsets that are in order of time and were heard up to `now`. One that is already there is left out.
     pub(crate) fn add(&mut self, readings: &[Reading], now: Time) {
         let (Some(first), Some(last)) = (readings.first(), readings.last()) else { return };
@@ -140,13 +149,16 @@ impl History {
     }
 }
 
+/// The rate of echoes at `level_db`, `age_s` after a sound at `first_db`.
+fn echo_rate_hz(age_s: f64, first_db: Option<f64>, level_db: Option<f64>) -> f64 {
+    let drop_db = first_db.zip(level_db).map_or(ECHO_DROP_DB.0, |(first_db, level_db)| first_db - level_db);
+    let rate_hz: f64 = ECHOES.iter().map(|(rate_hz, decay_s)| rate_hz * (-age_s / decay_s).exp()).sum();
+    rate_hz / (1.0 + ((ECHO_DROP_DB.0 - drop_db) / ECHO_DROP_DB.1).exp())
+}
+
 /// The rate of echoes like `reading`, from whichever of the onsets before it would give the most.
 fn echo_hz(reading: &Reading, before: &[Heard]) -> f64 {
     let ages = before.iter().rev().map(|heard| (reading.time.seconds_since(heard.reading.time), &heard.reading));
-    let rate_hz = |(age_s, earlier): (f64, &Reading)| {
-        let drop_db = earlier.level_db.zip(reading.level_db).map_or(ECHO_DROP_DB.0, |(earlier, own)| earlier - own);
-        let rate_hz: f64 = ECHOES.iter().map(|(rate_hz, decay_s)| rate_hz * (-age_s / decay_s).exp()).sum();
-        rate_hz / (1.0 + ((ECHO_DROP_DB.0 - drop_db) / ECHO_DROP_DB.1).exp())
-    };
+    let rate_hz = |(age_s, earlier): (f64, &Reading)| echo_rate_hz(age_s, earlier.level_db, reading.level_db);
     ages.take(16).take_while(|(age_s, _)| *age_s < ECHO_SPAN_S).map(rate_hz).fold(0.0, f64::max)
 }

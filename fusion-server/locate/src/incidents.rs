@@ -22,6 +22,8 @@ pub(crate) type Key = u64;
 pub(crate) struct Candidate {
     pub fit: Fit,
     pub arrivals: Vec<Arrival>,
+    /// At 1 m.
+    pub level_db: Option<f64>,
     /// The node nearest to it, whose neighbours are asked.
     pub hub: usize,
     /// The log odds that there was such a sound.
@@ -96,6 +98,11 @@ impl Incidents {
             keys.push_front(key);
             keys.truncate(PER_NODE);
         }
+    }
+
+    /// The keys of the incidents known at a node, some of which may have ended.
+    pub(crate) fn keys_at(&self, node: usize) -> impl Iterator<Item = Key> {
+        self.by_node[node].iter().copied()
     }
 
     /// The incidents known at a node, latest first.

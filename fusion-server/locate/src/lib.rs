@@ -4,6 +4,7 @@
 //! onsets that agree with each, and keeps the `incidents` that explain them better than chance does. `place` then
 //! gives each its position and ellipse, and the `locator` publishes those that are no `echo` of another.
 
+mod aim;
 mod arrival;
 mod clocks;
 mod echo;

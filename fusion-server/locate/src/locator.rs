@@ -7,7 +7,7 @@ use tyto_common::report::{Content, Label, Name, Onset, REPORT_PERIOD, Report};
 use tyto_common::site::Site;
 use tyto_common::time::Time;
 
-use crate::arrival::{Reading, Sight};
+use crate::arrival::Reading;
 use crate::clocks::{ClockNotice, Clocks};
 use crate::echo::is_echo_of;
 use crate::gather::World;
@@ -65,7 +65,7 @@ pub enum Refusal {
 }
 
 enum Waiting {
-    Onset(Reading, Option<Label>, Option<Name>),
+    Onset(Onset),
     Labels(u64, Vec<Label>),
 }
 
@@ -90,8 +90,10 @@ impl Locator {
                 layout: Layout::new(site, &settings.walls),
                 histories: std::iter::repeat_with(History::default).take(count).collect(),
                 clocks: Clocks::new(count),
+                aims: vec![Default::default(); count],
                 roughness: Default::default(),
                 medium: settings.weather.medium(),
+                sounding: Default::default(),
                 now: Time::EARLIEST - REPORT_PERIOD,
             },
             nodes: site.nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), index)).collect(),
@@ -105,7 +107,7 @@ impl Locator {
 
     /// Holds for the sounds placed from now on.
     pub fn set_weather(&mut self, weather: Weather) {
-        self.world.medium = weather.medium();
+        (self.world.medium, self.world.sounding) = (weather.medium(), Default::default());
     }
 
     /// Takes any report, in any order. A late onset or label revises its event.
@@ -125,9 +127,7 @@ impl Locator {
         let waiting = match content {
             Content::Bearings(_) | Content::Offline => return Ok(()),
             Content::Labels { sound, labels } => Waiting::Labels(*sound, labels.clone()),
-            Content::Onset(onset) => {
-                Waiting::Onset(self.reading(node, *time, onset), onset.sound.label.clone(), onset.event.clone())
-            }
+            Content::Onset(onset) => Waiting::Onset(onset.clone()),
         };
         if self.waiting.len() >= MAX_WAITING {
             return Err(Refusal::Full(name.clone()));
@@ -142,7 +142,10 @@ impl Locator {
         Reading {
             time,
             sigma_s: onset.time_sigma_s.unwrap_or(0.0),
-            sight: onset.direction.zip(heading).map(|(direction, heading)| Sight::new(&direction, heading)),
+            sight: onset
+                .direction
+                .zip(heading)
+                .map(|(direction, heading)| self.world.aims[node].sight(&direction, heading)),
             level_db: onset.sound.level_db,
             sound: Some(onset.sound.id.unwrap_or(time.nanos() as u64 | UNNUMBERED)),
         }
@@ -189,7 +192,14 @@ impl Locator {
         for mut record in std::mem::take(&mut self.incidents.dropped) {
             record.withdraw(emit);
         }
-        for key in self.incidents.open.clone() {
+        // A sound goes before its echoes.
+        let mut open: Vec<Key> = self.incidents.open.iter().copied().collect();
+        open.sort_by_key(|&key| {
+            self.incidents
+                .get(key)
+                .and_then(|incident| incident.candidate.arrivals.iter().map(|arrival| arrival.reading.time).min())
+        });
+        for key in open {
             self.publish(key, emit);
         }
         self.groups.publish(&mut self.world, &mut self.publisher, emit);
@@ -202,11 +212,12 @@ impl Locator {
         while let Some(entry) = self.waiting.first_entry().filter(|entry| entry.key().0 <= now) {
             match entry.remove_entry() {
                 ((_, node, _), Waiting::Labels(sound, labels)) => self.label(node, sound, labels),
-                ((_, node, _), Waiting::Onset(reading, label, name)) => {
-                    if let Some((sound, label)) = reading.sound.zip(label) {
+                ((time, node, _), Waiting::Onset(onset)) => {
+                    let reading = self.reading(node, time, &onset);
+                    if let Some((sound, label)) = reading.sound.zip(onset.sound.label) {
                         self.world.histories[node].set_labels(sound, vec![label]);
                     }
-                    match name {
+                    match onset.event {
                         Some(name) => self.groups.add(name, node, reading, now),
                         None => by_node.entry(node).or_default().push(reading),
                     }
@@ -262,7 +273,7 @@ impl Locator {
             false => candidate.score > PUBLISH && (candidate.redundancy >= EARLY_REDUNDANCY || candidate.awaited == 0),
         };
         let echoes = |(other_key, other): (Key, &Incident)| {
-            other_key != key && other.candidate.score > PUBLISH && is_echo_of(candidate, &other.candidate)
+            other_key != key && other.record.is_published() && is_echo_of(&self.world, candidate, &other.candidate)
         };
         if believed && !self.incidents.at(candidate.arrivals[0].ear.node).any(echoes) {
             let shares = |other: &Incident| shared_onsets(&other.candidate.arrivals, &candidate.arrivals) > 0;

@@ -6,10 +6,11 @@ use crate::Point;
 use crate::arrival::{Arrival, Source, USUAL_ROUGHNESS, median, redundancy};
 use crate::fit::{Fit, Problem};
 use crate::gather::World;
+use crate::incidents::Candidate;
 use crate::layout::Ground;
 use crate::search::log_source_rate;
 use crate::seeds;
-use crate::weather::Air;
+use crate::weather::{Air, Medium};
 
 /// The roughnesses that a site may have, from a laboratory to a cluttered room, and how common each is.
 const ROUGHNESSES: [(f64, f64); 6] =
@@ -57,13 +58,19 @@ pub(crate) struct Placement {
 }
 
 /// `start` is where the search found the sound, and `known` are the places of the sounds before it.
-pub(crate) fn place(world: &World, arrivals: &[Arrival], start: Option<&Source>, known: &[&Fit]) -> Option<Placement> {
-    let fits = distinct_fits(world, arrivals, start, known);
+pub(crate) fn place(
+    world: &World,
+    arrivals: &[Arrival],
+    start: Option<&Source>,
+    known: &[&Candidate],
+) -> Option<Placement> {
+    let medium = &world.sounding.medium(&world.medium, world.now);
+    let fits = distinct_fits(world, medium, arrivals, start, known);
     let (best_score, best, ground) = fits.first()?;
     if redundancy(arrivals, ground.free_axes) < 0 {
         return None;
     }
-    let mut placement = over_roughness(world, arrivals, best, ground)?;
+    let mut placement = over_roughness(world, medium, arrivals, best, ground)?;
     let rivals = fits[1..].iter().map(|(score, fit, _)| (fit, (score - best_score).exp()));
     let modes: Vec<_> =
         [(&placement.fit, 1.0)].into_iter().chain(rivals.filter(|(_, odds)| *odds > RIVAL_ODDS)).collect();
@@ -72,30 +79,36 @@ pub(crate) fn place(world: &World, arrivals: &[Arrival], start: Option<&Source>,
     let mut ranges_m: Vec<f64> = arrivals.iter().map(|arrival| source.path(&arrival.ear).0).collect();
     let on_ground_m2 = ground.axes.tr_mul(covariance_m2) * ground.axes;
     let long_m = on_ground_m2.fixed_view::<2, 2>(0, 0).symmetric_eigenvalues().max().sqrt();
-    (long_m < MAX_BLUR * median(&mut ranges_m)?).then_some(placement)
+    let blur = if redundancy(arrivals, ground.free_axes) > 0 { MAX_BLUR } else { MAX_BLUR / 3.0 };
+    (long_m < blur * median(&mut ranges_m)?).then_some(placement)
 }
 
 /// The local optima, best first, each with its log odds.
 fn distinct_fits(
     world: &World,
+    medium: &Medium,
     arrivals: &[Arrival],
     start: Option<&Source>,
-    known: &[&Fit],
+    known: &[&Candidate],
 ) -> Vec<(f64, Fit, Ground)> {
     let Some(first) = arrivals.first() else { return Vec::new() };
     let ground_at = |source: &Source| world.ground(source, world.layout.nearest(&source.position_m, first.ear.node));
     let home = world.layout.ground(&first.ear.node_m, first.ear.node, world.medium.solid);
     let few = &arrivals[..arrivals.len().min(SEED_ARRIVALS)];
-    let seeds = (0..few.len()).flat_map(|index| seeds::around(&few[index], &few[index + 1..], &home, world.medium.air));
+    let seeds = (0..few.len()).flat_map(|index| seeds::around(&few[index], &few[index + 1..], &home, medium.air));
     let mut ranked: Vec<_> = seeds.map(|seed| (agreement(arrivals, &seed), seed)).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
 
     let mut fits: Vec<(f64, Fit, Ground)> = Vec::new();
     let add = |fits: &mut Vec<(f64, Fit, Ground)>, seed: &Source| {
         let ground = ground_at(seed);
-        let problem = Problem { arrivals, ground: &ground, medium: &world.medium, roughness: USUAL_ROUGHNESS };
+        let problem = Problem::new(arrivals, &ground, medium);
         if let Some(fit) = problem.solve(seed) {
-            fits.push((fit.log_evidence() + log_source_rate(&fit, &ground_at(&fit.source), known), fit, ground));
+            fits.push((
+                fit.log_evidence() + log_source_rate(&fit, arrivals, &ground_at(&fit.source), known),
+                fit,
+                ground,
+            ));
             fits.sort_by(|a, b| b.0.total_cmp(&a.0));
         }
     };
@@ -134,11 +147,17 @@ fn agreement(arrivals: &[Arrival], source: &Source) -> f64 {
 }
 
 /// Fits again at each roughness, and averages the fits by how well each explains the arrivals.
-fn over_roughness(world: &World, arrivals: &[Arrival], usual: &Fit, ground: &Ground) -> Option<Placement> {
+fn over_roughness(
+    world: &World,
+    medium: &Medium,
+    arrivals: &[Arrival],
+    usual: &Fit,
+    ground: &Ground,
+) -> Option<Placement> {
     let mut fits = vec![usual.clone(); ROUGHNESSES.len()];
     for index in (0..USUAL).rev().chain(USUAL + 1..ROUGHNESSES.len()) {
         let from = &fits[if index < USUAL { index + 1 } else { index - 1 }];
-        let problem = Problem { arrivals, ground, medium: &world.medium, roughness: ROUGHNESSES[index].0 };
+        let problem = Problem { roughness: ROUGHNESSES[index].0, ..Problem::new(arrivals, ground, medium) };
         fits[index] = problem.solve(&from.source).unwrap_or_else(|| from.clone());
     }
     let top = fits.iter().map(Fit::log_evidence).fold(f64::MIN, f64::max);
@@ -159,9 +178,10 @@ fn blend(fits: &[(&Fit, f64)]) -> Fit {
         .source
         .time
         .plus_seconds(shares().map(|(fit, share)| fit.source.time.seconds_since(first.source.time) * share).sum());
-    let air = Air {
-        speed_mps: shares().map(|(fit, share)| fit.source.air.speed_mps * share).sum(),
-        wind_mps: shares().map(|(fit, share)| fit.source.air.wind_mps * share).sum(),
+    let air = Air::from_values(shares().map(|(fit, share)| fit.source.air.values() * share).sum());
+    let air_spread = |(fit, share): (&Fit, f64)| {
+        let offset = fit.source.air.values() - air.values();
+        (fit.air_covariance + offset * offset.transpose()) * share
     };
     let spread_m2 = |(fit, share): (&Fit, f64)| {
         let offset_m = fit.source.position_m - position_m;
@@ -173,6 +193,7 @@ fn blend(fits: &[(&Fit, f64)]) -> Fit {
         source: Source { position_m, time, air },
         covariance_m2: shares().map(spread_m2).sum(),
         shared_m2: shares().map(|(fit, share)| fit.shared_m2 * share).sum(),
+        air_covariance: shares().map(air_spread).sum(),
         time_sigma_s: shares().map(spread_s2).sum::<f64>().sqrt(),
         ..*first
     }

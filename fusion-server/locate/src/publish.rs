@@ -11,7 +11,7 @@ use crate::clocks::{AGREE_SIGMAS, ClockNotice};
 use crate::echo::source_level_db;
 use crate::fit::Fit;
 use crate::gather::World;
-use crate::incidents::Record;
+use crate::incidents::{Candidate, Record};
 use crate::place::place;
 use crate::repeats::Repeats;
 use crate::search::shared_onsets;
@@ -38,7 +38,7 @@ impl Record {
         world: &World,
         arrivals: &[Arrival],
         start: Option<&Source>,
-        known: &[&Fit],
+        known: &[&Candidate],
     ) -> bool {
         if arrivals.len() == self.placed.len() && shared_onsets(arrivals, &self.placed) == arrivals.len() {
             return false;
@@ -128,8 +128,10 @@ impl Publisher {
         };
         record.learnt = true;
         world.roughness.learn(placement);
+        world.sounding.learn(&placement.fit, record.placed[0].ear.spacing_m);
         let source = &placement.fit.source;
         let direct = record.placed.iter().filter(|arrival| arrival.ear.wall.is_none());
+        direct.clone().for_each(|arrival| world.aims[arrival.ear.node].learn(arrival, &placement.fit));
         let strays = others.iter().filter(|&&node| record.placed.iter().all(|arrival| arrival.ear.node != node));
         let strays = strays.filter_map(|&node| {
             let ear = world.layout.ear(node);

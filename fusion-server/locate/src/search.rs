@@ -5,18 +5,25 @@ use std::f64::consts::TAU;
 use nalgebra::Matrix3;
 use tyto_common::time::Time;
 
-use crate::arrival::{Arrival, LOOSE_S, Source, USUAL_ROUGHNESS, redundancy};
+use crate::arrival::{Arrival, LOOSE_S, Misfit, Source, USUAL_ROUGHNESS, redundancy};
+use crate::echo::{gain_db, source_level_db};
 use crate::fit::{Fit, Problem};
 use crate::gather::World;
-use crate::history::Heard;
+use crate::history::{ECHO_SPAN_S, Heard};
 use crate::incidents::{Candidate, Incident, Incidents, Key, Record};
 use crate::layout::Ground;
 use crate::seeds;
 
 /// How often a sudden sound is expected from a new place, in one cell of the network.
 const NEW_SOURCE_HZ: f64 = 0.003;
+/// Away from the nodes that rate falls with this power of the squared distance, since ever fewer sounds carry so far.
+const OUTSIDE_POWER: i32 = 3;
 /// A source sounds again at this rate, which halves after this many seconds and falls on with time.
 const REPEAT: (f64, f64) = (0.5, 1.0);
+/// And it is about as loud each time.
+const REPEAT_SIGMA_DB: f64 = 4.0;
+/// Levels stray from the law of spreading by this much, through shadows, aim and unequal gains.
+const LEVEL_SIGMA_DB: f64 = 6.0;
 /// How many of the latest sources near a node are tried again.
 const REPEAT_PLACES: usize = 6;
 /// When a source is found, its nodes' unexplained onsets this long before are tried at its place.
@@ -35,6 +42,8 @@ const FITTED_SEEDS: usize = 3;
 const ROUNDS: usize = 4;
 /// An onset starts no search if clutter would put one within a sigma of any time this often.
 const HOPELESS: f64 = 0.15;
+/// A node learns of the sounds known to this many of its neighbours, so that word spreads as far as a sound carries.
+const RELAYS: usize = 6;
 /// Beyond the nodes that place it, a sound explains onsets within this many sigmas of its due time.
 const FAR_SIGMAS: f64 = 4.0;
 
@@ -44,25 +53,44 @@ pub(crate) struct Search<'a> {
 }
 
 /// The log of the rate of sounds at a fit's place, per second and per metre along each free axis.
-pub(crate) fn log_source_rate(fit: &Fit, ground: &Ground, earlier: &[&Fit]) -> f64 {
+pub(crate) fn log_source_rate(fit: &Fit, arrivals: &[Arrival], ground: &Ground, earlier: &[&Candidate]) -> f64 {
     let (axes, spacing_m) = (ground.free_axes as i32, ground.spacing_m);
     let outside = (fit.source.position_m - ground.origin_m).norm_squared() / (spacing_m * spacing_m);
-    let fresh = NEW_SOURCE_HZ / spacing_m.powi(axes) / (1.0 + outside).powf(1.5);
-    let again = earlier.iter().map(|other| {
+    let fresh = NEW_SOURCE_HZ / spacing_m.powi(axes) / (1.0 + outside).powi(OUTSIDE_POWER);
+    let again = earlier.iter().map(|candidate| {
+        let other = &candidate.fit;
+        let alike = gain_db(arrivals, &fit.source, candidate)
+            .map_or(1.0, |gain_db| 1.0 / (1.0 + (gain_db / REPEAT_SIGMA_DB).powi(2)).powi(2));
         let spread_m2: Matrix3<f64> = ground.axes.tr_mul(&(fit.covariance_m2 + other.covariance_m2)) * ground.axes;
         let area =
             if axes == 1 { TAU * spread_m2.m11 } else { TAU * TAU * spread_m2.fixed_view::<2, 2>(0, 0).determinant() };
-        let rate_hz = REPEAT.0 / (1.0 + fit.source.time.seconds_since(other.source.time).abs() / REPEAT.1);
+        let rate_hz = alike * REPEAT.0 / (1.0 + fit.source.time.seconds_since(other.source.time).abs() / REPEAT.1);
         rate_hz * (-fit.sigmas_squared(&other.source.position_m, &other.covariance_m2) / 2.0).exp() / area.sqrt()
     });
     (fresh + again.fold(0.0, f64::max)).ln()
 }
 
-/// The fits of the latest published events near a node, but for those that `excluded` picks.
-pub(crate) fn known_places(incidents: &Incidents, node: usize, excluded: impl Fn(&Incident) -> bool) -> Vec<&Fit> {
+/// How much better a source of `level_db` explains the arrivals' levels than chance does, as a log.
+fn log_level_ratio(arrivals: &[Arrival], source: &Source, level_db: f64) -> f64 {
+    let levels = || arrivals.iter().filter_map(|arrival| arrival.reading.level_db.zip(arrival.source_level_db(source)));
+    let mean_db = levels().map(|(heard_db, _)| heard_db).sum::<f64>() / levels().count() as f64;
+
+    let ratio = |(heard_db, implied_db): (f64, f64)| {
+        Misfit::student(implied_db - level_db, LEVEL_SIGMA_DB).density
+            / Misfit::student(heard_db - mean_db, LEVEL_SIGMA_DB).density
+    };
+    levels().map(ratio).product::<f64>().ln()
+}
+
+/// The latest published events near a node, but for those that `excluded` picks.
+pub(crate) fn known_places(
+    incidents: &Incidents,
+    node: usize,
+    excluded: impl Fn(&Incident) -> bool,
+) -> Vec<&Candidate> {
     let published = |incident: &&Incident| incident.record.is_published();
     let others = incidents.at(node).map(|(_, incident)| incident).filter(published).filter(|other| !excluded(other));
-    others.take(REPEAT_PLACES).map(|other| &other.candidate.fit).collect()
+    others.take(REPEAT_PLACES).map(|other| &other.candidate).collect()
 }
 
 pub(crate) fn shared_onsets(a: &[Arrival], b: &[Arrival]) -> usize {
@@ -72,28 +100,28 @@ pub(crate) fn shared_onsets(a: &[Arrival], b: &[Arrival]) -> usize {
 impl Search<'_> {
     /// Lets the sources already found take up a new onset, however late it is or however far away.
     pub(crate) fn offer(&mut self, node: usize, time: Time) {
-        let (layout, ear) = (&self.world.layout, self.world.layout.ear(node));
-        let mut found = Vec::new();
-        for &neighbour in layout.stations[node].neighbours.iter().take(SEED_NODES / 2) {
-            for (key, incident) in self.incidents.at(neighbour) {
-                let (due, sigma_s) = self.world.due(&incident.candidate.fit.source, ear);
-                let lateness_s = time.seconds_since(due);
-                let echoes = layout.stations[node].ears.len() > 1 && lateness_s > 0.0;
-                if layout.stations[incident.candidate.hub].neighbours.contains(&node) {
-                    if echoes || lateness_s.abs() < World::gate_s(sigma_s) {
-                        found.push((key, false));
-                    }
-                } else if lateness_s.abs() < FAR_SIGMAS * sigma_s && self.is_firm(key) {
-                    found.push((key, true));
-                }
+        let station = &self.world.layout.stations[node];
+        let known = station.neighbours.iter().take(RELAYS).flat_map(|&neighbour| self.incidents.keys_at(neighbour));
+        let mut keys: Vec<Key> = known.collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let (ear, has_walls) = (station.ears[0], station.ears.len() > 1);
+        for key in keys {
+            let Some(Incident { candidate, .. }) = self.incidents.get(key) else { continue };
+            let (source, firm) = (&candidate.fit.source, self.is_firm(key));
+            let (due, sigma_s) = self.world.due(source, &ear);
+            let lateness_s = time.seconds_since(due);
+            if firm && (FAR_SIGMAS * sigma_s..ECHO_SPAN_S).contains(&lateness_s) {
+                let due_db = candidate.level_db.map(|level_db| level_db - 20.0 * source.path(&ear).0.log10());
+                self.world.histories[node].note_aftermath(time, lateness_s, due_db);
             }
-        }
-        for (key, far) in found {
-            if far {
+            if self.world.layout.stations[candidate.hub].neighbours.contains(&node) {
+                if lateness_s.abs() < World::gate_s(sigma_s) || has_walls && (0.0..ECHO_SPAN_S).contains(&lateness_s) {
+                    self.incidents.open.insert(key);
+                }
+            } else if firm && lateness_s.abs() < FAR_SIGMAS * sigma_s {
                 self.world.histories[node].set_owner(time, Some(key));
                 self.incidents.announce(key, node);
-            } else {
-                self.incidents.open.insert(key);
             }
         }
     }
@@ -154,7 +182,7 @@ impl Search<'_> {
         let mut ranked = Vec::new();
         for ear in &station.ears {
             let first = world.arrival(ear, heard);
-            let again = known.iter().map(|fit| seeds::at(fit.source.position_m, &first, fit.source.air));
+            let again = known.iter().map(|known| seeds::at(known.fit.source.position_m, &first, known.fit.source.air));
             let fresh = seeds::around(&first, &self.partners(&first, nodes), &ground, air);
             for seed in again.chain(fresh).filter(|seed| ear.hears(&seed.position_m)) {
                 let support = world.gather(&seed, nodes, world.medium.travel_sigma() / 2.0, &usable);
@@ -225,12 +253,7 @@ impl Search<'_> {
             {
                 break;
             }
-            let problem = Problem {
-                arrivals: &support.arrivals,
-                ground: &ground,
-                medium: &world.medium,
-                roughness: USUAL_ROUGHNESS,
-            };
+            let problem = Problem::new(&support.arrivals, &ground, &world.medium);
             let fit = problem.solve(fitted.as_ref().map_or(start, |(fit, _)| &fit.source))?;
             let source = fit.source;
             fitted = Some((fit, support.arrivals));
@@ -238,9 +261,21 @@ impl Search<'_> {
         }
         let (fit, arrivals, awaited) = (fitted?.0, support.arrivals, support.awaited);
         let known = known_places(self.incidents, hub, |other| shared_onsets(&other.candidate.arrivals, &arrivals) > 0);
-        let score = support.log_ratio + fit.log_volume + log_source_rate(&fit, &ground, &known);
+        let level_db = source_level_db(&arrivals, &fit.source);
+        let score = support.log_ratio
+            + fit.log_volume
+            + log_source_rate(&fit, &arrivals, &ground, &known)
+            + level_db.map_or(0.0, |level_db| log_level_ratio(&arrivals, &fit.source, level_db));
         let redundancy = redundancy(&arrivals, ground.free_axes);
-        (score > 0.0 && redundancy >= 0).then_some(Candidate { fit, arrivals, hub, score, redundancy, awaited })
+        (score > 0.0 && redundancy >= 0).then_some(Candidate {
+            fit,
+            arrivals,
+            level_db,
+            hub,
+            score,
+            redundancy,
+            awaited,
+        })
     }
 
     /// Accepts a candidate if it gains more than the sources whose onsets it takes would lose.
