@@ -11,6 +11,8 @@ use nalgebra::{Matrix3, Vector3};
 use tyto_common::angle::Azimuth;
 use tyto_common::report::Direction;
 
+use crate::filter;
+
 /// A vector in the frame of the array.
 pub type Vector = Vector3<f64>;
 
@@ -39,8 +41,14 @@ const SPHERE_STEP_PHASE_RAD: f64 = 1.4;
 const RINGS_BELOW: i32 = 4;
 /// A level plane reports an elevation only where its slowness falls this many sigmas short of the horizon's.
 const RAISED_SIGMAS: f64 = 3.0;
-/// What air temperature, floors and ceilings do to the length of a slowness, however clean the sound.
-const LENGTH_SIGMA: f64 = 0.03;
+/// What floors and ceilings do to the length of a slowness indoors, however clean the sound.
+const ROOM_LENGTH_SIGMA: f64 = 0.04;
+/// What a few degrees of temperature, or a breeze, do to it outdoors.
+const AIR_LENGTH_SIGMA: f64 = 0.012;
+/// A slowness may be this long, in air that is much colder than it is said to be.
+const MAX_LENGTH: f64 = 1.06;
+/// What the ground's reflection may have taken off the upright part of a slowness, beside what is left.
+const GROUND_SHARE: f64 = 0.7;
 
 /// What the microphones span.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -196,29 +204,30 @@ impl Geometry {
         self.is_level() || matches!(self.shape, Shape::Line { .. })
     }
 
-    /// Keeps the changes to `slowness` that the array can measure and a wave can have.
-    pub(crate) fn freedom(&self, slowness: Vector) -> Matrix3<f64> {
-        let onto = |unit: Vector| unit * unit.transpose();
+    /// Keeps the part of a vector that the array measures.
+    pub(crate) fn span(&self) -> Matrix3<f64> {
         match self.shape {
-            Shape::Line { along } => onto(along),
-            Shape::Plane { front } => Matrix3::identity() - onto(front),
-            Shape::Solid => Matrix3::identity() - onto(slowness),
+            Shape::Line { along } => along * along.transpose(),
+            Shape::Plane { front } => Matrix3::identity() - front * front.transpose(),
+            Shape::Solid => Matrix3::identity(),
         }
     }
 
-    /// The nearest slowness that a wave can have.
+    /// The nearest slowness that the array can measure. It may be short: a wave and its reflection add up so.
     pub(crate) fn constrain(&self, slowness: Vector) -> Vector {
-        match self.shape {
-            Shape::Solid => slowness.try_normalize(1e-9).unwrap_or_else(Vector::z),
-            _ => (self.freedom(slowness) * slowness).cap_magnitude(1.0),
-        }
+        (self.span() * slowness).cap_magnitude(MAX_LENGTH)
     }
 
-    /// The inverse of the moment within the [`Self::freedom`] at `slowness`: it turns a slope into a step.
-    pub(crate) fn compliance(&self, slowness: Vector) -> Matrix3<f64> {
-        let free = self.freedom(slowness);
-        let held = (Matrix3::identity() - free) * self.moment_m2.trace();
-        free * (free * self.moment_m2 * free + held).try_inverse().unwrap_or_default() * free
+    /// The inverse of the moment within the [`Self::span`]: it turns the slope of a fit into a step.
+    pub(crate) fn compliance(&self) -> Matrix3<f64> {
+        let span = self.span();
+        let held = (Matrix3::identity() - span) * self.moment_m2.trace();
+        span * (span * self.moment_m2 * span + held).try_inverse().unwrap_or_default() * span
+    }
+
+    /// The root mean square, over the microphones, of the change in path that this change of slowness makes.
+    pub(crate) fn path_change_m(&self, change: Vector) -> f64 {
+        (change.dot(&(self.moment_m2 * change)) / self.positions_m.len() as f64).sqrt()
     }
 
     pub(crate) fn grid(&self) -> Grid {
@@ -254,16 +263,16 @@ impl Geometry {
 
     /// The unit vector towards a source, on the side where the array takes it to be.
     pub(crate) fn unit(&self, slowness: Vector) -> Vector {
-        let slowness = self.constrain(slowness);
+        let slowness = self.constrain(slowness).cap_magnitude(1.0);
         let rest = |part: Vector| (1.0 - part.norm_squared()).max(0.0).sqrt();
         match self.shape {
             Shape::Line { along } => {
-                let level = Vector::new(along[0], along[1], 0.0);
+                let level = Vector::new(along.x, along.y, 0.0);
                 let part = (level * slowness.dot(&along) / level.norm_squared()).cap_magnitude(1.0);
                 part + broadside(level) * rest(part)
             }
             Shape::Plane { front } => slowness + front * rest(slowness),
-            Shape::Solid => slowness,
+            Shape::Solid => slowness.try_normalize(1e-9).unwrap_or_else(Vector::z),
         }
     }
 
@@ -271,35 +280,53 @@ impl Geometry {
     pub(crate) fn direction(&self, slowness: Vector, sigma: f64) -> Direction {
         let slowness = self.constrain(slowness);
         let unit = self.unit(slowness);
-        let (level, elevation_deg) = (unit.xy().norm().max(1e-6), unit.z.clamp(-1.0, 1.0).asin().to_degrees());
+        let level = unit.xy().norm().max(1e-6);
         let around = Vector::new(-unit.y, unit.x, 0.0) / level;
-        let spread = self.compliance(slowness) * (self.positions_m.len() as f64 * (sigma * self.radius_m).powi(2));
-        // The error of the angle along `tangent`. What a flat array does not measure follows from the length of the
-        // slowness, ever less well as the source nears its line or plane.
+        let covariance = self.compliance() * (self.positions_m.len() as f64 * (sigma * self.radius_m).powi(2));
+        let sigma_along = |axis: Vector| axis.dot(&(covariance * axis)).max(0.0).sqrt();
+        let outward = slowness.try_normalize(1e-9).unwrap_or_default();
+        let across = match self.shape {
+            Shape::Line { along } => broadside(along),
+            Shape::Plane { front } => front,
+            Shape::Solid => Vector::zeros(),
+        };
+        // A flat array infers the part across itself from the length of the slowness, ever less well as the source
+        // nears its line or plane.
         let sigma_rad = |tangent: Vector, length_sigma: f64| {
-            let unmeasured = unit - slowness;
-            let outward = slowness.try_normalize(1e-9).unwrap_or_default();
-            let length_sigma = outward.dot(&(spread * outward)).max(0.0).sqrt().hypot(length_sigma * slowness.norm());
-            let across = match self.shape {
-                Shape::Solid => 0.0,
-                Shape::Line { along } => tangent.dot(&broadside(along)),
-                Shape::Plane { front } => tangent.dot(&front),
-            };
-            let lever = across * slowness.norm() / unmeasured.norm().hypot(length_sigma.sqrt()).max(1e-9);
-            let slope = tangent - outward * lever;
-            (slope.dot(&(spread * slope)).max(0.0)).sqrt().hypot(lever * (length_sigma - sigma).max(0.0))
+            let doubt = sigma_along(outward).hypot(length_sigma);
+            let lever = tangent.dot(&across) * slowness.norm() / unit.dot(&across).hypot(doubt.sqrt()).max(1e-9);
+            sigma_along(tangent - outward * lever).hypot(lever * length_sigma)
         };
-        let has_elevation = match self.shape {
-            Shape::Line { .. } => false,
-            _ => !self.is_level() || 1.0 - slowness.norm() > RAISED_SIGMAS * sigma.hypot(LENGTH_SIGMA),
+        let elevation_rad = match self.shape {
+            Shape::Line { .. } => None,
+            Shape::Solid => {
+                Some(solid_elevation_rad(slowness, sigma_along(Vector::z()), sigma_along(around.cross(&Vector::z()))))
+            }
+            Shape::Plane { .. } => (!self.is_level()
+                || 1.0 - slowness.norm() > RAISED_SIGMAS * sigma.hypot(ROOM_LENGTH_SIGMA))
+            .then(|| (unit.z.clamp(-1.0, 1.0).asin(), sigma_rad(unit.cross(&around), AIR_LENGTH_SIGMA))),
         };
-        let elevation_sigma_deg = sigma_rad(unit.cross(&around), LENGTH_SIGMA).to_degrees().min(90.0);
         Direction {
             azimuth: azimuth_of(unit),
-            elevation_deg: has_elevation.then_some(elevation_deg),
+            elevation_deg: elevation_rad.map(|(elevation, _)| elevation.to_degrees()),
             sigma_deg: Some((sigma_rad(around, 0.0) / level).to_degrees().min(180.0)),
-            elevation_sigma_deg: has_elevation.then_some(elevation_sigma_deg),
+            elevation_sigma_deg: elevation_rad.map(|(_, sigma)| sigma.to_degrees().min(90.0)),
             axis: self.mirror_axis(),
         }
     }
+}
+
+/// The elevation of a slowness measured in space, and its sigma.
+///
+/// The ground's reflection shortens the upright part of a slowness and leaves the level part alone. So the elevation
+/// is taken from each part, and the two are weighed: the upright part decides only near the horizon.
+fn solid_elevation_rad(slowness: Vector, upright_sigma: f64, level_sigma: f64) -> (f64, f64) {
+    let from_upright = slowness.z.clamp(-1.0, 1.0).asin();
+    let from_level = slowness.xy().norm().min(1.0).acos().copysign(from_upright);
+    let level_sigma = level_sigma.hypot(AIR_LENGTH_SIGMA);
+    let upright_variance = upright_sigma.powi(2) + (GROUND_SHARE * slowness.z).powi(2);
+    let upright_variance = upright_variance / (from_upright.cos().powi(2) + upright_sigma);
+    let level_variance = level_sigma.powi(2) / (from_level.sin().powi(2) + level_sigma);
+    let gain = upright_variance / (upright_variance + level_variance);
+    (filter::alpha(from_upright, from_level, gain), (gain * level_variance).sqrt())
 }

@@ -65,6 +65,27 @@ pub(crate) fn splat<S: Simd>(simd: S, value: f32) -> f32x16<S> {
     f32x16::splat(simd, value)
 }
 
+/// The sum of all the values.
+#[inline(always)]
+pub(crate) fn total<S: Simd>(simd: S, values: &[Lanes]) -> f32 {
+    let mut sum = splat(simd, 0.0);
+    for value in values {
+        sum += value.get(simd);
+    }
+    sum.reduce_sum()
+}
+
+/// The sum of the products of two lists of values.
+#[inline(always)]
+pub(crate) fn dot<S: Simd>(simd: S, a: &[Lanes], b: &[Lanes]) -> f32 {
+    // Two sums, so that one product need not wait for the last. The lists hold whole sets of slots.
+    let mut sums = [splat(simd, 0.0); 2];
+    for (a, b) in a.as_chunks::<2>().0.iter().zip(b.as_chunks::<2>().0) {
+        sums = [a[0].get(simd).mul_add(b[0].get(simd), sums[0]), a[1].get(simd).mul_add(b[1].get(simd), sums[1])];
+    }
+    (sums[0] + sums[1]).reduce_sum()
+}
+
 impl<S: Simd> Complex<S> {
     #[inline(always)]
     pub(crate) fn splat(simd: S, [re, im]: [f32; 2]) -> Self {

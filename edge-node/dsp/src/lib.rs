@@ -16,6 +16,6 @@ mod settings;
 mod spectrum;
 mod steering;
 
-pub use health::ChannelFault;
+pub use health::{ChannelFault, Fault};
 pub use pipeline::Pipeline;
-pub use settings::{Format, Settings, SetupError};
+pub use settings::{Format, Method, Sector, Settings, SetupError};

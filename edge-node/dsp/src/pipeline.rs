@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use tyto_common::array::Array;
+use tyto_common::array::{Array, Microphone};
 use tyto_common::report::{Content, Name, Onset, REPORT_PERIOD, Report};
 use tyto_common::time::Time;
 
 use crate::direction::Finder;
 use crate::follow::Follower;
 use crate::geometry::Geometry;
-use crate::health::ChannelFault;
+use crate::health::{ChannelFault, Health};
 use crate::onset::Detector;
 use crate::settings::{Format, RATE_RANGE_HZ, Settings, SetupError};
 use crate::spectrum::Analyser;
@@ -24,7 +24,9 @@ const MAX_FOLLOWED_BREAK_S: f64 = 1.0;
 /// One node's signal processing.
 pub struct Pipeline {
     node: Name,
+    array: Array,
     format: Format,
+    settings: Settings,
     /// When the frame was heard from which `frames` counts.
     anchor: Time,
     frames: u64,
@@ -32,7 +34,8 @@ pub struct Pipeline {
     began: Time,
     next_report: Time,
     analyser: Analyser,
-    /// Absent if the microphones give no azimuth.
+    health: Health,
+    /// Absent if the microphones in use give no azimuth.
     finder: Option<Finder>,
     follower: Follower,
     onsets: Detector,
@@ -40,6 +43,15 @@ pub struct Pipeline {
 
 fn onset_report(node: &Name, now: Time, ago_s: f64, onset: Onset) -> Report {
     Report { node: node.clone(), time: now.plus_seconds(-ago_s), content: Content::Onset(onset) }
+}
+
+fn geometry_of<'a>(
+    microphones: impl Iterator<Item = &'a Microphone>,
+    format: Format,
+    settings: &Settings,
+) -> Option<Geometry> {
+    let positions_m: Vec<_> = microphones.map(|microphone| microphone.position_m).collect();
+    Geometry::new(&positions_m, format.rate_hz, settings.wave_speed_mps)
 }
 
 impl Pipeline {
@@ -60,21 +72,34 @@ impl Pipeline {
         if !(settings.wave_speed_mps.is_finite() && settings.wave_speed_mps > 0.0) {
             return Err(SetupError::WaveSpeed(settings.wave_speed_mps));
         }
-        let analyser = Analyser::new(array, format);
-        let positions_m: Vec<_> = array.microphones().iter().map(|microphone| microphone.position_m).collect();
-        let geometry = Geometry::new(&positions_m, format.rate_hz, settings.wave_speed_mps);
-        Ok(Self {
+        let mut pipeline = Self {
             node,
+            array: array.clone(),
             format,
+            settings: settings.clone(),
             anchor: start,
             frames: 0,
             began: start,
             next_report: start.floor_to(REPORT_PERIOD),
-            onsets: Detector::new(array, format, geometry.clone()),
-            finder: geometry.map(|geometry| Finder::new(geometry, &analyser.block)),
-            analyser,
-            follower: Follower::default(),
-        })
+            onsets: Detector::new(array, format, geometry_of(array.microphones().iter(), format, settings)),
+            analyser: Analyser::new(array, format),
+            health: Health::new(array),
+            finder: None,
+            follower: Follower::new(),
+        };
+        pipeline.fit_finder();
+        Ok(pipeline)
+    }
+
+    /// Builds the direction finder for the microphones that are in use.
+    fn fit_finder(&mut self) {
+        let members = self.health.members().iter().map(|member| &self.array.microphones()[member.microphone]);
+        let geometry = geometry_of(members, self.format, &self.settings);
+        let old_axis = self.finder.take().map(|finder| finder.geometry().mirror_axis());
+        if old_axis != geometry.as_ref().map(Geometry::mirror_axis) {
+            self.follower.forget();
+        }
+        self.finder = geometry.map(|geometry| Finder::new(geometry, self.settings.method, &self.analyser.block));
     }
 
     /// When the next frame will have been heard.
@@ -93,7 +118,8 @@ impl Pipeline {
             interleaved = rest;
             self.frames += count as u64;
             let (node, now) = (&self.node, self.now());
-            self.onsets.push(piece, &[], &mut |ago_s, onset| emit(onset_report(node, now, ago_s, onset)));
+            self.onsets
+                .push(piece, self.health.faults(), &mut |ago_s, onset| emit(onset_report(node, now, ago_s, onset)));
             if self.analyser.take(piece) {
                 let next_hop = self.now().plus_seconds(self.analyser.block.hop_s);
                 if next_hop > self.next_report + LOOK_AHEAD {
@@ -122,7 +148,7 @@ impl Pipeline {
     /// Reports on the audio that is left, and then that the node is offline.
     pub fn finish(&mut self, emit: &mut impl FnMut(Report)) {
         let (node, now) = (&self.node, self.now());
-        self.onsets.finish(&[], &mut |ago_s, onset| emit(onset_report(node, now, ago_s, onset)));
+        self.onsets.finish(self.health.faults(), &mut |ago_s, onset| emit(onset_report(node, now, ago_s, onset)));
         while self.next_report < self.now() {
             self.report(emit);
         }
@@ -131,17 +157,22 @@ impl Pipeline {
 
     /// The channels that are left out now.
     pub fn channel_faults(&self) -> &[ChannelFault] {
-        &[]
+        self.health.faults()
     }
 
     fn report(&mut self, emit: &mut impl FnMut(Report)) {
         let (time, ahead_s) = (self.next_report, self.now().seconds_since(self.next_report));
+        if self.health.judge(&self.analyser.block) {
+            self.fit_finder();
+        }
+        let members = self.health.members();
         let bearings = self.finder.as_mut().map_or_else(Vec::new, |finder| {
-            finder.search(&self.analyser.block);
+            finder.search(&self.analyser.block, members);
             self.follower.step(finder.geometry(), finder.candidates(), ahead_s);
-            self.follower.bearings(finder.geometry())
+            let widening = self.array.microphones().len() as f64 / members.len() as f64;
+            self.follower.bearings(finder.geometry(), &self.settings.masks, widening)
         });
-        self.analyser.block.frames = 0;
+        self.analyser.block.clear();
         self.next_report = time + REPORT_PERIOD;
         if time >= self.began {
             emit(Report { node: self.node.clone(), time, content: Content::Bearings(bearings) });

@@ -3,12 +3,12 @@
 use std::f32::consts::TAU;
 use std::sync::Arc;
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 use realfft::num_complex::Complex32;
 use realfft::{RealFftPlanner, RealToComplex};
 use tyto_common::array::Array;
 
-use crate::lanes::{ComplexLanes, LANES};
+use crate::lanes::{ComplexLanes, LANES, splat};
 use crate::settings::Format;
 
 /// The time from one frame to the next. A frame is two hops long: short enough that one voice fills a bin.
@@ -20,10 +20,13 @@ pub(crate) const MAX_FRAMES: usize = 16;
 /// Samples beyond this are not audio, and their powers would overflow. They count as zero, as do NaNs.
 pub(crate) const MAX_SAMPLE: f32 = 1e5;
 
-/// The number of samples nearest to [`HOP_S`] whose transform is quick.
+/// A flat peak is clipping only in a hop that swings at least this far. Quiet audio repeats its values by chance.
+const LEAST_CLIPPED_SWING: f32 = 0.02;
+
+/// The number of samples nearest to [`HOP_S`] that fills whole vectors and has a quick transform.
 pub(crate) fn hop_samples(rate_hz: u32) -> usize {
     let ideal = (HOP_S * f64::from(rate_hz)).round() as usize;
-    let sizes = (2..=12).flat_map(|twos| [1, 3, 5, 9, 15, 27, 45].map(|odd| odd << twos));
+    let sizes = (4..=12).flat_map(|twos| [1, 3, 5, 9, 15, 25, 27, 45].map(|odd| odd << twos));
     sizes.min_by_key(|size: &usize| size.abs_diff(ideal)).unwrap_or(ideal)
 }
 
@@ -31,14 +34,33 @@ pub(crate) fn hop_samples(rate_hz: u32) -> usize {
 pub(crate) struct Block {
     /// By frame, microphone and tile.
     spectra: Vec<ComplexLanes>,
+    /// By microphone: how many samples sat flat on the peak of their hop.
+    pub clipped: Vec<f32>,
     pub frames: usize,
     pub microphones: usize,
     pub tiles: usize,
     pub bin_hz: f64,
+    pub hop: usize,
     pub hop_s: f64,
 }
 
 impl Block {
+    /// An empty block for other microphones and bins, at the same sample rate.
+    pub(crate) fn resized(&self, microphones: usize, tiles: usize) -> Self {
+        let spectra = vec![ComplexLanes::default(); MAX_FRAMES * microphones * tiles];
+        Self { spectra, clipped: vec![0.0; microphones], frames: 0, microphones, tiles, ..*self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn spectrum_mut(&mut self, frame: usize, microphone: usize) -> &mut [ComplexLanes] {
+        &mut self.spectra[(frame * self.microphones + microphone) * self.tiles..][..self.tiles]
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.frames = 0;
+        self.clipped.fill(0.0);
+    }
+
     /// One microphone's tiles in one frame, from 0 Hz up.
     #[inline(always)]
     pub(crate) fn spectrum(&self, frame: usize, microphone: usize) -> &[ComplexLanes] {
@@ -90,7 +112,16 @@ impl Analyser {
             bins: vec![Complex32::ZERO; (hop + 1).max(tiles * LANES)],
             scratch: fft.make_scratch_vec(),
             fft,
-            block: Block { spectra, frames: 0, microphones, tiles, bin_hz, hop_s: hop as f64 / rate_hz },
+            block: Block {
+                spectra,
+                clipped: vec![0.0; microphones],
+                hop,
+                frames: 0,
+                microphones,
+                tiles,
+                bin_hz,
+                hop_s: hop as f64 / rate_hz,
+            },
         }
     }
 
@@ -118,7 +149,8 @@ impl Analyser {
 
     /// Forgets the audio so far, which what comes next does not continue.
     pub(crate) fn restart(&mut self) {
-        (self.filled, self.primed, self.block.frames) = (0, false, 0);
+        (self.filled, self.primed) = (0, false);
+        self.block.clear();
     }
 
     #[inline(always)]
@@ -126,9 +158,7 @@ impl Analyser {
         let block = &mut self.block;
         let keep = self.primed && block.frames < MAX_FRAMES;
         for (microphone, samples) in self.samples.chunks_exact_mut(2 * self.hop).enumerate() {
-            for sample in &mut samples[self.hop..] {
-                *sample = if sample.abs() <= MAX_SAMPLE { *sample } else { 0.0 };
-            }
+            block.clipped[microphone] += clean(simd, &mut samples[self.hop - 1..]);
             if keep {
                 for ((windowed, sample), weight) in self.windowed.iter_mut().zip(&*samples).zip(&self.window) {
                     *windowed = sample * weight;
@@ -146,6 +176,28 @@ impl Analyser {
         block.frames += usize::from(keep);
         (self.filled, self.primed) = (0, true);
     }
+}
+
+/// Zeroes the samples of a hop that are not audio, and counts those that clip. `samples` starts one before the hop.
+#[inline(always)]
+fn clean<S: Simd>(simd: S, samples: &mut [f32]) -> f32 {
+    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    let (mut low, mut high) = (splat(simd, MAX_SAMPLE), splat(simd, -MAX_SAMPLE));
+    for chunk in samples[1..].as_chunks_mut().0 {
+        let raw = f32x16::load_array_ref(simd, chunk);
+        let sample = raw.abs().simd_le(MAX_SAMPLE).select(raw, zero);
+        sample.store_array(chunk);
+        (low, high) = (low.min(sample), high.max(sample));
+    }
+    let (low, high, mut flat) = (low.reduce_min(), high.reduce_max(), zero);
+    if high - low >= LEAST_CLIPPED_SWING {
+        for (before, chunk) in samples.as_chunks().0.iter().zip(samples[1..].as_chunks().0) {
+            let sample = f32x16::load_array_ref(simd, chunk);
+            let at_peak = sample.simd_eq(high) | sample.simd_eq(low);
+            flat += (at_peak & sample.simd_eq(f32x16::load_array_ref(simd, before))).select(one, zero);
+        }
+    }
+    flat.reduce_sum()
 }
 
 #[inline(always)]

@@ -15,6 +15,9 @@ pub(crate) const SLOTS: usize = 4;
 /// Noise that differs between microphones (wind, electronics, mismatch), beside diffuse noise of unit power.
 const UNCORRELATED_NOISE: f64 = 0.3;
 
+const RAISED_HANDICAP: f32 = 0.03;
+const FULLY_RAISED: f32 = 0.3;
+
 /// One microphone's phases for one wave: those of a tile, and the turn that takes them to the next tile.
 #[derive(Clone, Copy, Default)]
 struct Phases {
@@ -40,15 +43,25 @@ pub(crate) struct Steering {
     pub tiles: usize,
     pub positions_m: Vec<Vector3<f32>>,
     /// The wavenumber of the first bin.
-    bin_rad_per_m: f64,
+    pub bin_rad_per_m: f64,
     /// By tile: the wavenumber within the band, and zero outside it.
     pub wavenumber: Vec<Lanes>,
     /// By tile, row and column: the inverse of the noise's coherence.
     inverse: Vec<Lanes>,
     /// By tile: how much whitening sharpens a fit.
     pub sharpening: Vec<Lanes>,
+    /// By tile: about how well an unwhitened wave fits diffuse noise.
+    pub diffuse_fit: Vec<Lanes>,
     /// By microphone: the phases of the tile at hand.
     current: Vec<ComplexLanes>,
+}
+
+/// The coherence between microphones of noise that comes from every direction at once.
+pub(crate) fn diffuse_coherence(positions_m: &[Vector], wavenumber: f64) -> DMatrix<f64> {
+    DMatrix::from_fn(positions_m.len(), positions_m.len(), |row, column| {
+        let phase = (wavenumber * (positions_m[row] - positions_m[column]).norm()).max(1e-9);
+        phase.sin() / phase
+    })
 }
 
 impl Steering {
@@ -58,15 +71,16 @@ impl Steering {
         let (count, tiles) = (positions.len(), (band_hz.end() / bin_hz) as usize / LANES + 1);
         let bin_rad_per_m = TAU * bin_hz / geometry.wave_speed_mps;
         let (mut wavenumber, mut sharpening) = (vec![Lanes::default(); tiles], vec![Lanes::default(); tiles]);
+        let mut diffuse_fit = wavenumber.clone();
         let mut inverse = vec![Lanes::default(); tiles * count * count];
         let products = DMatrix::from_fn(count, count, |row, column| positions[row].dot(&positions[column]));
         for bin in 0..tiles * LANES {
             let (tile, lane, k) = (bin / LANES, bin % LANES, bin as f64 * bin_rad_per_m);
-            let coherence = DMatrix::from_fn(count, count, |row, column| {
-                let phase = (k * (positions[row] - positions[column]).norm()).max(1e-9);
-                let diffuse = if whiten || row == column { phase.sin() / phase } else { 0.0 };
-                (diffuse + if row == column { UNCORRELATED_NOISE } else { 0.0 }) / (1.0 + UNCORRELATED_NOISE)
-            });
+            let diffuse = diffuse_coherence(positions, k);
+            diffuse_fit[tile].0[lane] = (diffuse.norm_squared() / (count * count) as f64) as f32;
+            let identity = DMatrix::identity(count, count);
+            let coherence =
+                if whiten { (diffuse + identity * UNCORRELATED_NOISE) / (1.0 + UNCORRELATED_NOISE) } else { identity };
             let inverted = coherence.cholesky().expect("uncorrelated noise makes it positive definite").inverse();
             for (stored, value) in inverse[tile * count * count..].iter_mut().zip(&inverted) {
                 stored.0[lane] = *value as f32;
@@ -83,6 +97,7 @@ impl Steering {
             wavenumber,
             inverse,
             sharpening,
+            diffuse_fit,
             current: vec![ComplexLanes::default(); count],
         }
     }
@@ -112,6 +127,8 @@ impl Steering {
     #[inline(always)]
     pub(crate) fn aim<S: Simd>(&mut self, simd: S, wave: &mut Wave, slowness: Vector) {
         wave.slowness = slowness;
+        let raised = 1.0 - self.geometry.unit(slowness).xy().norm() as f32;
+        let prior = 1.0 - RAISED_HANDICAP * (raised / FULLY_RAISED).min(1.0);
         for (phases, position) in wave.phases.iter_mut().zip(&self.geometry.positions_m) {
             let (step, mut phasor) = (Complex64::cis(self.bin_rad_per_m * slowness.dot(position)), Complex64::ONE);
             for lane in 0..LANES {
@@ -130,9 +147,9 @@ impl Steering {
                     centre[axis] = product.im.mul_add(position[axis], centre[axis]);
                 }
             }
-            wave.scale[tile].set(power.recip());
+            wave.scale[tile].set(power.recip() * prior);
             for (stored, centre) in wave.centre_m[tile].iter_mut().zip(centre) {
-                stored.set(centre);
+                stored.set(centre / prior);
             }
         }
     }

@@ -1,10 +1,14 @@
-//! Chooses and weighs the time-frequency cells that a search looks at.
+//! Chooses and weighs the time-frequency cells that a search looks at. This is where the methods differ most.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
+use super::floor::Floor;
+use super::subspace::Subspace;
 use crate::filter;
-use crate::lanes::{Complex, ComplexLanes, LANES, Lanes, TINY, splat};
-use crate::spectrum::{Block, MAX_FRAMES};
+use crate::health::Member;
+use crate::lanes::{Complex, ComplexLanes, Lanes, TINY, dot, splat, total};
+use crate::settings::Method;
+use crate::spectrum::Block;
 use crate::steering::{SLOTS, Steering};
 
 /// The gain, per frame, of the recent power that a rise is measured against: about 30 ms of memory.
@@ -12,14 +16,20 @@ const RECENT_GAIN: f32 = 0.4;
 /// The weight of a cell that did not rise at all, beside 1 for one that rose from nothing.
 const STEADY_WEIGHT: f32 = 0.03;
 /// The extra weight of a tone, which never rises.
-const TONE_WEIGHT: f32 = 0.5;
-/// A tone has this many times the power of the bins [`TONE_REACH`] away, which are outside the window's main lobe.
-const TONE_RATIO: f32 = 6.0;
-const TONE_REACH: usize = 4;
+const TONE_WEIGHT: f32 = 0.8;
+/// What a cell at the noise floor keeps of its weight. Many such cells can still show a faint source.
+const FLOOR_WEIGHT: f32 = 0.2;
+/// Weights are scaled as if this many more cells of full weight had voted for nothing, so that a few prove little.
+const DOUBTING_CELLS: f32 = 10.0;
+/// The methods that take every frame take this many sets of slots, which is a block.
+const FRAME_SETS: usize = 3;
 
-/// Cells by tile and slot. Each is one bin of one frame, at all microphones.
+/// Cells by tile and slot. Each is one bin of one frame, or one eigenvector of a bin, at all microphones.
 pub(super) struct Cells {
-    /// Whitened and of unit power; by tile and microphone.
+    method: Method,
+    /// Cells per bin: a whole number of sets of [`SLOTS`].
+    pub slots: usize,
+    /// Whitened and of unit power; by tile, set and microphone.
     pub values: Vec<[ComplexLanes; SLOTS]>,
     /// How much each counts. Zero outside the band.
     pub weight: Vec<Lanes>,
@@ -29,89 +39,170 @@ pub(super) struct Cells {
     pub frame: Vec<Lanes>,
     /// By tile.
     recent: Vec<Lanes>,
-    /// By bin, with [`TONE_REACH`] more at each end.
-    mean_power: Vec<f32>,
-    /// By microphone.
-    chosen: Vec<ComplexLanes>,
+    /// By microphone: the cell at hand.
+    raw: Vec<ComplexLanes>,
+    subspace: Subspace,
+}
+
+/// One block, as the cells are taken from it.
+#[derive(Clone, Copy)]
+pub(super) struct Heard<'a> {
+    pub block: &'a Block,
+    pub members: &'a [Member],
+    pub floor: &'a Floor,
+    pub steering: &'a Steering,
+}
+
+impl Heard<'_> {
+    #[inline(always)]
+    pub(super) fn value<S: Simd>(&self, simd: S, tile: usize, frame: usize, member: &Member) -> Complex<S> {
+        self.block.spectrum(frame, member.microphone)[tile].get(simd) * splat(simd, member.gain)
+    }
+
+    #[inline(always)]
+    fn audibility<S: Simd>(&self, simd: S, tile: usize, power: f32x16<S>) -> f32x16<S> {
+        self.floor.clearance(simd, tile, power).mul_add(1.0 - FLOOR_WEIGHT, FLOOR_WEIGHT)
+    }
 }
 
 impl Cells {
-    pub(super) fn new(steering: &Steering) -> Self {
-        let per_cell = vec![Lanes::default(); steering.tiles * SLOTS];
+    pub(super) fn new(method: Method, steering: &Steering) -> Self {
+        let sets = if matches!(method, Method::Vote | Method::Music) { 1 } else { FRAME_SETS };
+        let per_cell = vec![Lanes::default(); steering.tiles * sets * SLOTS];
         Self {
-            values: vec![Default::default(); steering.tiles * steering.microphones],
+            method,
+            slots: sets * SLOTS,
+            values: vec![Default::default(); steering.tiles * sets * steering.microphones],
             weight: per_cell.clone(),
             power: per_cell.clone(),
             frame: per_cell,
             recent: vec![Lanes::default(); steering.tiles],
-            mean_power: vec![0.0; steering.tiles * LANES + 2 * TONE_REACH],
-            chosen: vec![ComplexLanes::default(); steering.microphones],
+            raw: vec![ComplexLanes::default(); steering.microphones],
+            subspace: Subspace::new(steering.microphones),
+        }
+    }
+
+    /// Fills the cells. Their weights have unit length, unless there are too few to be sure of.
+    pub(super) fn choose(&mut self, level: Level, heard: Heard) {
+        dispatch!(level, simd => self.choose_with(simd, heard));
+    }
+
+    #[inline(always)]
+    fn choose_with<S: Simd>(&mut self, simd: S, heard: Heard) {
+        for tile in 0..heard.steering.tiles {
+            match self.method {
+                Method::Vote => self.choose_rises(simd, heard, tile),
+                Method::Music => self.choose_eigenvectors(simd, heard, tile),
+                Method::Srp | Method::Gcc | Method::Das => self.choose_frames(simd, heard, tile),
+            }
+            let in_band = heard.steering.wavenumber[tile].get(simd).simd_gt(0.0);
+            for weight in &mut self.weight[tile * self.slots..][..self.slots] {
+                weight.set(in_band.select(weight.get(simd), splat(simd, 0.0)));
+            }
+        }
+        if self.method == Method::Das {
+            self.weigh_by_power(simd);
+        }
+        let scale = (dot(simd, &self.weight, &self.weight) + DOUBTING_CELLS).sqrt().recip();
+        for weight in &mut self.weight {
+            weight.set(weight.get(simd) * scale);
+        }
+    }
+
+    /// Keeps up with a block that is not searched.
+    #[inline(always)]
+    pub(super) fn skip<S: Simd>(&mut self, simd: S, floor: &Floor) {
+        for (tile, recent) in self.recent.iter_mut().enumerate() {
+            recent.set(floor.mean_power(simd, tile));
         }
     }
 
     /// From each quarter of the block, takes in each bin the frame that rose most: it holds the least echo.
     #[inline(always)]
-    pub(super) fn choose<S: Simd>(&mut self, simd: S, block: &Block, steering: &Steering) {
-        let count = steering.microphones;
-        for tile in 0..steering.tiles {
-            let (mut recent, mut total) = (self.recent[tile].get(simd), splat(simd, 0.0));
-            let in_band = steering.wavenumber[tile].get(simd).simd_gt(0.0);
-            for slot in 0..SLOTS {
-                let (mut weight, mut sum, mut chosen) = (splat(simd, 0.0), splat(simd, 0.0), splat(simd, 0.0));
-                for frame in slot * block.frames / SLOTS..(slot + 1) * block.frames / SLOTS {
-                    let mut power = splat(simd, TINY);
-                    for microphone in 0..count {
-                        power += block.spectrum(frame, microphone)[tile].get(simd).power();
-                    }
-                    let rise = (splat(simd, 1.0) - recent / power).max(0.0) + STEADY_WEIGHT;
-                    recent = filter::alpha(recent, power, RECENT_GAIN);
-                    let better = rise.simd_gt(weight);
-                    for (microphone, stored) in self.chosen.iter_mut().enumerate() {
-                        let (new, old) = (block.spectrum(frame, microphone)[tile].get(simd), stored.get(simd));
-                        stored.set(Complex { re: better.select(new.re, old.re), im: better.select(new.im, old.im) });
-                    }
-                    chosen = better.select(splat(simd, frame.min(MAX_FRAMES) as f32), chosen);
-                    (weight, sum) = (weight.max(rise), sum + power);
+    fn choose_rises<S: Simd>(&mut self, simd: S, heard: Heard, tile: usize) {
+        let (frames, mut recent) = (heard.block.frames, self.recent[tile].get(simd));
+        let tone_weight = heard.floor.tonality(simd, tile) * TONE_WEIGHT;
+        for slot in 0..SLOTS {
+            let (mut weight, mut sum, mut chosen) = (splat(simd, 0.0), splat(simd, 0.0), splat(simd, 0.0));
+            let quarter = slot * frames / SLOTS..(slot + 1) * frames / SLOTS;
+            for frame in quarter.clone() {
+                let power = heard.floor.frame_power(simd, tile, frame);
+                let rise = (splat(simd, 1.0) - recent / power).max(0.0) + STEADY_WEIGHT;
+                recent = filter::alpha(recent, power, RECENT_GAIN);
+                let better = rise.simd_gt(weight);
+                for (member, stored) in heard.members.iter().zip(&mut self.raw) {
+                    let (new, old) = (heard.value(simd, tile, frame, member), stored.get(simd));
+                    stored.set(Complex { re: better.select(new.re, old.re), im: better.select(new.im, old.im) });
                 }
-                let (cell, power) = (tile * SLOTS + slot, sum / (count * block.frames) as f32);
-                self.weight[cell].set(in_band.select(weight, splat(simd, 0.0)));
-                self.power[cell].set(power);
-                self.frame[cell].set(chosen);
-                total += power;
-                self.store_chosen(simd, steering, tile, slot);
+                chosen = better.select(splat(simd, frame as f32), chosen);
+                (weight, sum) = (weight.max(rise), sum + power);
             }
-            self.recent[tile].set(recent);
-            total.store_slice(&mut self.mean_power[TONE_REACH + tile * LANES..][..LANES]);
+            let weight = weight.mul_add(heard.audibility(simd, tile, sum / quarter.len() as f32), tone_weight);
+            self.store(simd, heard.steering, tile * SLOTS + slot, [weight, sum / frames as f32, chosen]);
         }
-        self.favour_tones(simd);
+        self.recent[tile].set(recent);
     }
 
+    /// Takes the block's latest frames as they are, or with the phase transform.
     #[inline(always)]
-    fn store_chosen<S: Simd>(&mut self, simd: S, steering: &Steering, tile: usize, slot: usize) {
-        let values = &mut self.values[tile * steering.microphones..][..steering.microphones];
+    fn choose_frames<S: Simd>(&mut self, simd: S, heard: Heard, tile: usize) {
+        let frames = heard.block.frames;
+        for slot in 0..self.slots {
+            let frame = frames.saturating_sub(self.slots) + slot % frames;
+            for (member, stored) in heard.members.iter().zip(&mut self.raw) {
+                let value = heard.value(simd, tile, frame, member);
+                stored.set(if self.method == Method::Das {
+                    value
+                } else {
+                    value * (value.power() + TINY).sqrt().recip()
+                });
+            }
+            let power = heard.floor.frame_power(simd, tile, frame);
+            let weight = heard.floor.clearance(simd, tile, power.min(heard.floor.mean_power(simd, tile)));
+            let facts = [weight, power / self.slots as f32, splat(simd, frame as f32)];
+            self.store(simd, heard.steering, tile * self.slots + slot, facts);
+        }
+    }
+
+    /// Makes the votes add up to a beam's power, leaving the weights' sum as it was.
+    #[inline(always)]
+    fn weigh_by_power<S: Simd>(&mut self, simd: S) {
+        let scale = total(simd, &self.weight) / (dot(simd, &self.weight, &self.power) + TINY);
+        for (weight, power) in self.weight.iter_mut().zip(&self.power) {
+            weight.set(weight.get(simd) * power.get(simd) * scale);
+        }
+    }
+
+    /// Takes the eigenvectors that span each bin's signal subspace.
+    #[inline(always)]
+    fn choose_eigenvectors<S: Simd>(&mut self, simd: S, heard: Heard, tile: usize) {
+        self.subspace.load(simd, heard, tile);
+        let clearance = heard.floor.clearance(simd, tile, heard.floor.mean_power(simd, tile));
+        for slot in 0..SLOTS {
+            let (share, frame) = self.subspace.next(simd, &mut self.raw);
+            let weight = share.simd_gt(0.0).select(clearance, share);
+            let power = heard.floor.mean_power(simd, tile) * share;
+            self.store(simd, heard.steering, tile * SLOTS + slot, [weight, power, frame]);
+        }
+    }
+
+    /// Makes a cell of `raw`.
+    #[inline(always)]
+    fn store<S: Simd>(&mut self, simd: S, steering: &Steering, cell: usize, [weight, power, frame]: [f32x16<S>; 3]) {
+        self.weight[cell].set(weight);
+        self.power[cell].set(power);
+        self.frame[cell].set(frame);
+        let (tile, slot) = (cell / self.slots, cell % SLOTS);
+        let values = &mut self.values[cell / SLOTS * steering.microphones..][..steering.microphones];
         let mut power = splat(simd, TINY);
-        for (row, (value, own)) in values.iter_mut().zip(&self.chosen).enumerate() {
-            let whitened = steering.whitened(simd, tile, row, &self.chosen);
+        for (row, (value, own)) in values.iter_mut().zip(&self.raw).enumerate() {
+            let whitened = steering.whitened(simd, tile, row, &self.raw);
             power += own.get(simd).conj_mul(whitened).re;
             value[slot].set(whitened);
         }
         let scale = power.sqrt().recip();
         for value in values {
             value[slot].set(value[slot].get(simd) * scale);
-        }
-    }
-
-    #[inline(always)]
-    fn favour_tones<S: Simd>(&mut self, simd: S) {
-        for (tile, weights) in self.weight.chunks_exact_mut(SLOTS).enumerate() {
-            let near = &self.mean_power[tile * LANES..];
-            let at = |shift: usize| fearless_simd::f32x16::from_slice(simd, &near[shift..][..LANES]);
-            let beside = at(0).max(at(2 * TONE_REACH)) * TONE_RATIO;
-            let extra = (splat(simd, 1.0) - beside / (at(TONE_REACH) + TINY)).max(0.0) * TONE_WEIGHT;
-            for weight in weights {
-                let old = weight.get(simd);
-                weight.set(old.simd_gt(0.0).select(old + extra, old));
-            }
         }
     }
 }

@@ -1,35 +1,56 @@
 //! Finds the directions in one block of spectra.
 //!
-//! Each cell votes for the waves that explain it. The wave with the most votes is refined off the grid and claims
-//! its cells, and the rest vote again.
+//! Every method is the same loop. `cells` are taken from the block and weighed against the noise `floor`. A direction
+//! is proposed, by a `poll` of the cells over a grid of waves or by the delays of `pairs`. It is moved off the grid
+//! by `refine`, it claims the cells that it explains, and the rest propose the next.
 
+mod ballot;
 mod cells;
+mod diffuse;
+mod floor;
+mod pairs;
+mod poll;
 mod refine;
+mod subspace;
 
-use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use fearless_simd::{Level, dispatch, prelude::*};
 
-use self::cells::Cells;
-use self::refine::Refiner;
+use self::ballot::{Ballot, misfit};
+use self::cells::{Cells, Heard};
+use self::diffuse::DiffuseNoise;
+use self::floor::Floor;
+use self::pairs::Pairs;
+use self::poll::{Baseline, Poll};
+use self::refine::{Refined, Refiner};
 use crate::geometry::{Geometry, Vector};
+use crate::health::Member;
 use crate::lanes::{Lanes, TINY, splat};
-use crate::spectrum::Block;
-use crate::steering::{Steering, Wave};
+use crate::settings::Method;
+use crate::spectrum::{Block, MAX_FRAMES};
+use crate::steering::{SLOTS, Steering};
 
-/// The most sources that a node reports at once.
-pub(crate) const MAX_SOURCES: usize = 4;
-
-/// How near to a perfect fit the cleanest cell is trusted to be, which sets how narrow its vote is.
-const SHARPNESS: f32 = 0.97;
-/// The share of a cell's power that is a plane wave when one source fills it.
-const DIRECT_SHARE: f32 = 0.94;
-/// The odds that a cell holds noise or a mixture, before looking at it.
-const NOISE_ODDS: f32 = 10.0;
+/// The most candidates from one block: four sources, and an echo that outvotes the weakest.
+const MAX_CANDIDATES: usize = 5;
 /// A source claims all of a cell that it explains nearly as well as the best wave does.
 const CLAIM: f32 = 1.2;
-/// What a wave from off the horizon keeps of its votes: there are many, and sources there are rarer.
-const RAISED_SHARE: f32 = 0.9;
-/// Weaker peaks are not worth refining.
-const LEAST_EVIDENCE: f32 = 0.02;
+/// Peaks weaker than this, or than this share of the strongest, are not worth refining.
+const LEAST_EVIDENCE: f32 = 0.03;
+const LEAST_EVIDENCE_SHARE: f32 = 0.02;
+/// A candidate with this much evidence is no fluke: it is kept out of the floor, and keeps the search awake.
+const REAL_EVIDENCE: f32 = 0.2;
+/// While nothing stands above the floor, one block in this many is searched, for a source that crept in.
+const DOZING_BLOCKS: u32 = 5;
+/// The frames that one bang touches.
+const BANG_FRAMES: usize = 4;
+/// A weaker candidate takes a cell's power from a stronger one only with a misfit this much smaller.
+const TAKEOVER: f32 = 0.6;
+/// A cell's power counts towards a level in full from this fit up. Wind and other sources fit worse.
+const OWNED_FIT: f32 = 0.7;
+/// Without a poll, every cell is taken to have this fit to its best wave.
+const USUAL_BEST_FIT: f32 = 0.85;
+
+/// Blocks of made-up noise that a poll's bias is learned from.
+const REHEARSALS: usize = 10;
 
 /// A direction found in one block.
 #[derive(Clone, Copy, Debug)]
@@ -39,58 +60,110 @@ pub(crate) struct Candidate {
     pub sigma: f64,
     /// How far its votes stand above those of other directions.
     pub evidence: f64,
-    /// The share of its votes that came from outside its loudest moment: none for a bang.
+    /// The part of the evidence that came from outside its strongest moment: none for a bang.
     pub lasting: f64,
+    /// How high chance and echoes raised the directions that no candidate claimed.
+    pub roughness: f64,
+    pub wavenumber: f64,
+    pub murk: f64,
     /// Its mean square at a microphone.
     pub power: f64,
     /// How long before the end of the block it was heard, on average.
     pub age_s: f64,
 }
 
+enum Proposer {
+    Poll(Poll),
+    Pairs(Pairs),
+}
+
 /// The direction finder for one set of microphones.
 pub(crate) struct Finder {
     level: Level,
+    method: Method,
     steering: Steering,
-    grid: Vec<Wave>,
-    horizon: usize,
+    floor: Floor,
     cells: Cells,
-    /// By wave and cell: first the fits, then the votes.
-    votes: Vec<Lanes>,
-    /// By cell: the least that any wave leaves unexplained.
-    misfit: Vec<Lanes>,
-    /// By wave.
-    tally: Vec<f32>,
+    baseline: Baseline,
+    proposer: Proposer,
     refiner: Refiner,
+    /// By cell: the candidate that it belongs to, and their fit.
+    owner: Vec<Lanes>,
+    owner_fit: Vec<Lanes>,
+    /// How many more quiet blocks may go unsearched.
+    dozing: u32,
     candidates: Vec<Candidate>,
 }
 
-/// How well a wave explains a cell beside the best wave, from 0 to 1. It falls off fastest where the cell is clean.
-#[inline(always)]
-fn nearness<S: Simd>(fit: f32x16<S>, misfit: f32x16<S>) -> f32x16<S> {
-    (misfit / fit.mul_add(-SHARPNESS, 1.0)).min(1.0)
+/// The factor that brings a method's evidence to the scale of the default's, which the follower expects.
+fn evidence_scale(method: Method) -> f32 {
+    match method {
+        Method::Vote => 1.0,
+        Method::Srp => SRP_SCALE,
+        Method::Gcc => GCC_SCALE,
+        Method::Music => MUSIC_SCALE,
+        Method::Das => DAS_SCALE,
+    }
 }
+const RECOUNT_SLACK: f64 = 1.5;
+const SRP_SCALE: f32 = 0.3;
+const GCC_SCALE: f32 = 0.3;
+const MUSIC_SCALE: f32 = 0.5;
+const DAS_SCALE: f32 = 0.3;
 
 impl Finder {
-    pub(crate) fn new(geometry: Geometry, block: &Block) -> Self {
-        let (level, grid) = (Level::new(), geometry.grid());
-        let mut steering = Steering::new(geometry, block.bin_hz, true);
-        let mut waves = vec![steering.blank_wave(); grid.slownesses.len()];
-        for (wave, &slowness) in waves.iter_mut().zip(&grid.slownesses) {
-            dispatch!(level, simd => steering.aim(simd, wave, slowness));
-        }
-        let cells = Cells::new(&steering);
-        Self {
+    pub(crate) fn new(geometry: Geometry, method: Method, block: &Block) -> Self {
+        let level = Level::new();
+        let mut steering = Steering::new(geometry, block.bin_hz, method == Method::Vote);
+        let cells = Cells::new(method, &steering);
+        let count = cells.weight.len();
+        let per_cell = |value: f32| vec![Lanes([value; _]); count];
+        let mut baseline = Baseline { least: per_cell(1.0 - USUAL_BEST_FIT), mean: per_cell(0.0) };
+        let proposer = if method == Method::Gcc {
+            for (means, diffuse) in baseline.mean.chunks_mut(cells.slots).zip(&steering.diffuse_fit) {
+                means.fill(*diffuse);
+            }
+            Proposer::Pairs(Pairs::new(&steering.geometry, block.bin_hz))
+        } else {
+            Proposer::Poll(dispatch!(level, simd => Poll::new(simd, &mut steering, &cells)))
+        };
+        let mut finder = Self {
             level,
-            votes: vec![Lanes::default(); waves.len() * cells.weight.len()],
-            misfit: cells.weight.clone(),
-            tally: vec![0.0; waves.len()],
-            refiner: Refiner::new(&steering, cells.weight.len()),
-            candidates: Vec::with_capacity(MAX_SOURCES),
-            grid: waves,
-            horizon: grid.horizon,
+            method,
+            floor: Floor::new(steering.tiles),
+            baseline,
+            proposer,
+            refiner: Refiner::new(method, &steering, &cells),
+            owner: per_cell(0.0),
+            owner_fit: per_cell(0.0),
+            dozing: 0,
+            candidates: Vec::with_capacity(MAX_CANDIDATES),
             cells,
             steering,
+        };
+        finder.rehearse(block);
+        finder
+    }
+
+    /// Learns what diffuse noise votes for, from made-up blocks of it.
+    ///
+    /// At low frequencies it looks like a source overhead, or broadside to a line. And a wave with few neighbours on
+    /// the grid is the best of more cells. Left in, either would be a phantom that never fades.
+    fn rehearse(&mut self, like: &Block) {
+        let Proposer::Poll(poll) = &mut self.proposer else { return };
+        let (mut noise, mut floor) = (DiffuseNoise::new(&self.steering, like), Floor::new(self.steering.tiles));
+        let members: Vec<_> =
+            (0..self.steering.microphones).map(|microphone| Member { microphone, gain: 1.0 }).collect();
+        for _ in 0..REHEARSALS {
+            let block = noise.next_block(self.level);
+            floor.measure(self.level, block, &members, &self.steering);
+            self.cells.choose(self.level, Heard { block, members: &members, floor: &floor, steering: &self.steering });
+            poll.hold(self.level, self.method, &mut self.steering, &mut self.cells, &mut self.baseline);
+            dispatch!(self.level, simd => poll.rehearse(simd, &self.cells, &self.baseline));
         }
+        poll.settle_bias();
+        // The first real block must not be measured against made-up noise.
+        self.cells = Cells::new(self.method, &self.steering);
     }
 
     pub(crate) fn geometry(&self) -> &Geometry {
@@ -102,91 +175,153 @@ impl Finder {
         &self.candidates
     }
 
-    pub(crate) fn search(&mut self, block: &Block) {
+    /// `members` are the microphones of its geometry, in the same order.
+    pub(crate) fn search(&mut self, block: &Block, members: &[Member]) {
         self.candidates.clear();
-        if block.frames == 0 {
+        if block.frames < SLOTS {
             return;
         }
-        dispatch!(self.level, simd => self.cells.choose(simd, block, &self.steering));
-        dispatch!(self.level, simd => self.vote(simd));
-        while self.candidates.len() < MAX_SOURCES {
-            let Some(candidate) = dispatch!(self.level, simd => self.take_strongest(simd, block)) else { break };
+        self.owner_fit.fill(Lanes::default());
+        let stirred = self.floor.measure(self.level, block, members, &self.steering);
+        if stirred || self.dozing == 0 {
+            let heard = Heard { block, members, floor: &self.floor, steering: &self.steering };
+            self.cells.choose(self.level, heard);
+            dispatch!(self.level, simd => self.find_candidates(simd, block));
+            let is_real = |candidate: &Candidate| candidate.evidence > REAL_EVIDENCE.into();
+            self.dozing = if self.candidates.iter().any(is_real) { 0 } else { DOZING_BLOCKS - 1 };
+        } else {
+            dispatch!(self.level, simd => self.cells.skip(simd, &self.floor));
+            self.dozing -= 1;
+        }
+        dispatch!(self.level, simd => self.share_out_power(simd));
+    }
+
+    #[inline(always)]
+    fn find_candidates<S: Simd>(&mut self, simd: S, block: &Block) {
+        if let Proposer::Poll(poll) = &mut self.proposer {
+            poll.hold(self.level, self.method, &mut self.steering, &mut self.cells, &mut self.baseline);
+            poll.count(simd, &self.cells, &self.baseline);
+        }
+        let (scale, mut least, mut most) = (evidence_scale(self.method), LEAST_EVIDENCE, f64::INFINITY);
+        for _ in 0..MAX_CANDIDATES {
+            let (wave, start) = match &mut self.proposer {
+                Proposer::Poll(poll) => match poll.leader() {
+                    (wave, lead) if lead * scale >= least => (wave, poll.slowness(wave)),
+                    _ => break,
+                },
+                Proposer::Pairs(pairs) => (0, pairs.locate(simd, &self.steering, &self.cells)),
+            };
+            let refined = self.refiner.refine(simd, &mut self.steering, &self.cells, &self.baseline.least, start);
+            let mut candidate = self.claim(simd, refined, block);
+            // Among the cells that a fluke left, noise is no longer even, and would seem stronger than the fluke.
+            candidate.evidence = candidate.evidence.min(most);
+            most = most.min(RECOUNT_SLACK * candidate.evidence);
+            if let Proposer::Poll(poll) = &mut self.proposer {
+                poll.count(simd, &self.cells, &self.baseline);
+                if poll.is_aliased(&self.steering.geometry, wave, refined.wavenumber) {
+                    continue;
+                }
+            }
+            if candidate.evidence < least.into() {
+                break;
+            }
+            least = least.max(LEAST_EVIDENCE_SHARE * candidate.evidence as f32);
+            self.take_cells(simd);
             self.candidates.push(candidate);
         }
-    }
-
-    #[inline(always)]
-    fn vote<S: Simd>(&mut self, simd: S) {
-        let count = self.misfit.len();
-        self.misfit.fill(Lanes::default());
-        for (wave, fits) in self.grid.iter().zip(self.votes.chunks_exact_mut(count)) {
-            self.steering.fit(simd, wave, &self.cells.values, fits);
-            for (best, fit) in self.misfit.iter_mut().zip(fits) {
-                best.set(best.get(simd).max(fit.get(simd)));
-            }
-        }
-        let mut squares = splat(simd, 0.0);
-        for weight in &self.cells.weight {
-            squares = weight.get(simd).mul_add(weight.get(simd), squares);
-        }
-        let norm = (squares.reduce_sum() + TINY).sqrt();
-        for (stored, weight) in self.misfit.iter_mut().zip(&mut self.cells.weight) {
-            let best = stored.get(simd);
-            let mut odds = splat(simd, NOISE_ODDS / (1.0 - DIRECT_SHARE));
-            for _ in 0..self.steering.microphones {
-                odds *= best.mul_add(-DIRECT_SHARE, 1.0);
-            }
-            weight.set(weight.get(simd) / ((odds + 1.0) * norm));
-            stored.set(best.mul_add(-SHARPNESS, 1.0));
-        }
-        for fits in self.votes.chunks_exact_mut(count) {
-            for (fit, misfit) in fits.iter_mut().zip(&self.misfit) {
-                let near = nearness(fit.get(simd), misfit.get(simd));
-                fit.set(near * near);
-            }
+        if let Proposer::Poll(poll) = &self.proposer {
+            let roughness = (poll.roughness() * scale).into();
+            self.candidates.iter_mut().for_each(|candidate| candidate.roughness = roughness);
         }
     }
 
+    /// Counts the evidence for the refined wave, and takes the weight from the cells that it explains.
     #[inline(always)]
-    fn take_strongest<S: Simd>(&mut self, simd: S, block: &Block) -> Option<Candidate> {
-        for (tally, votes) in self.tally.iter_mut().zip(self.votes.chunks_exact(self.misfit.len())) {
-            let mut sum = splat(simd, 0.0);
-            for (vote, weight) in votes.iter().zip(&self.cells.weight) {
-                sum = vote.get(simd).mul_add(weight.get(simd), sum);
+    fn claim<S: Simd>(&mut self, simd: S, refined: Refined, block: &Block) -> Candidate {
+        let zero = splat(simd, 0.0);
+        let (mut by_frame, mut support, mut moment) = ([zero; MAX_FRAMES], zero, zero);
+        let bias = match &self.proposer {
+            Proposer::Poll(poll) => poll.bias_near(refined.slowness),
+            Proposer::Pairs(_) => &[],
+        };
+        let (mut murk, slots) = (zero, self.cells.slots);
+        for (cell, stored) in self.cells.weight.iter_mut().enumerate() {
+            let fits = &self.refiner.fits.as_chunks().0[cell / SLOTS];
+            let ballot = Ballot::new(simd, self.method, fits, cell % SLOTS, &self.baseline.least[cell]);
+            let (weight, frame) = (stored.get(simd), self.cells.frame[cell].get(simd));
+            let lead =
+                weight * (ballot.vote - self.baseline.mean[cell].get(simd) - *bias.get(cell / slots).unwrap_or(&0.0));
+            murk += lead.max(0.0) * ballot.misfit;
+            let nearest = frame.round_ties_even();
+            for (index, sum) in by_frame.iter_mut().enumerate() {
+                *sum += nearest.simd_eq(index as f32).select(lead, zero);
             }
-            *tally = sum.reduce_sum();
+            (support, moment) = (support + lead.max(0.0), lead.max(0.0).mul_add(frame, moment));
+            stored.set(weight - weight * (ballot.nearness * CLAIM).min(1.0) * ballot.share);
         }
-        let mean = self.tally.iter().sum::<f32>() / self.tally.len() as f32;
-        let prior = |index: usize| if index < self.horizon { 1.0 } else { RAISED_SHARE };
-        let (peak, evidence) = (self.tally.iter().enumerate())
-            .map(|(index, tally)| (index, (tally - mean) * prior(index)))
-            .max_by(|a, b| a.1.total_cmp(&b.1))?;
-        if evidence < LEAST_EVIDENCE {
-            return None;
+        let mut leads = [0.0; MAX_FRAMES];
+        for (lead, sum) in leads.iter_mut().zip(by_frame) {
+            *lead = f64::from(sum.reduce_sum() * evidence_scale(self.method));
         }
-        let (slowness, sigma) =
-            self.refiner.refine(simd, &mut self.steering, &self.cells, &self.misfit, self.grid[peak].slowness);
-        let (mut power, mut support, mut frames) = (splat(simd, 0.0), splat(simd, 0.0), splat(simd, 0.0));
-        for (cell, fit) in self.refiner.fits.iter().enumerate() {
-            let (near, weight) =
-                (nearness(fit.get(simd), self.misfit[cell].get(simd)), self.cells.weight[cell].get(simd));
-            let claimed = (near * CLAIM).min(1.0);
-            let own = self.cells.power[cell].get(simd) * claimed * claimed;
-            power += weight.simd_gt(0.0).select(own * fit.get(simd), splat(simd, 0.0));
-            support += weight * near * near;
-            frames += weight * near * near * self.cells.frame[cell].get(simd);
-            self.cells.weight[cell].set(weight * (-claimed + 1.0));
-            let left = self.cells.power[cell].get(simd) - own;
-            self.cells.power[cell].set(left);
-        }
-        let frame = frames.reduce_sum() / (support.reduce_sum() + TINY);
-        Some(Candidate {
-            slowness,
-            sigma,
-            evidence: evidence.into(),
-            lasting: 1.0,
-            power: power.reduce_sum().into(),
+        let evidence: f64 = leads.iter().sum();
+        let bang = leads.windows(BANG_FRAMES).map(|moment| moment.iter().sum()).fold(0.0, f64::max);
+        let frame = moment.reduce_sum() / (support.reduce_sum() + TINY);
+        Candidate {
+            slowness: refined.slowness,
+            sigma: refined.sigma,
+            evidence,
+            lasting: (evidence - bang).max(0.0),
+            roughness: 0.0,
+            wavenumber: refined.wavenumber,
+            murk: (murk.reduce_sum() / (support.reduce_sum() + TINY)).into(),
+            power: 0.0,
             age_s: (block.frames as f64 - f64::from(frame)) * block.hop_s,
-        })
+        }
+    }
+
+    /// Gives the next candidate the cells that the refined wave fits clearly better than their owners do.
+    #[inline(always)]
+    fn take_cells<S: Simd>(&mut self, simd: S) {
+        let index = splat(simd, self.candidates.len() as f32);
+        for ((owner, owner_fit), fit) in self.owner.iter_mut().zip(&mut self.owner_fit).zip(&self.refiner.fits) {
+            let (old, new) = (owner_fit.get(simd), fit.get(simd));
+            let taken = misfit(new).simd_lt(misfit(old) * TAKEOVER) | old.simd_eq(0.0);
+            owner.set(taken.select(index, owner.get(simd)));
+            owner_fit.set(taken.select(new, old));
+        }
+    }
+
+    /// Shares each cell's power between the candidate that owns it and the floor.
+    #[inline(always)]
+    fn share_out_power<S: Simd>(&mut self, simd: S) {
+        let (zero, slots) = (splat(simd, 0.0), self.cells.slots);
+        let mut powers = [zero; MAX_CANDIDATES];
+        // A wave fits noise by chance, by one part in as many as there are microphones.
+        let chance = 1.0 / self.steering.microphones as f32;
+        for tile in 0..self.steering.tiles {
+            let in_band = self.steering.wavenumber[tile].get(simd).simd_gt(0.0);
+            let mut explained = zero;
+            for cell in tile * slots..(tile + 1) * slots {
+                let (fit, power) = (self.owner_fit[cell].get(simd), self.cells.power[cell].get(simd));
+                let share = (fit - chance) * (1.0 / (1.0 - chance));
+                let clean = (share * (1.0 / OWNED_FIT)).clamp(0.0, 1.0);
+                let own = in_band.select(
+                    power * clean * clean * self.floor.clearance(simd, tile, power * slots as f32 + TINY),
+                    zero,
+                );
+                for (index, (candidate, sum)) in self.candidates.iter().zip(&mut powers).enumerate() {
+                    let owned = self.owner[cell].get(simd).simd_eq(index as f32);
+                    *sum += owned.select(own, zero);
+                    if candidate.evidence > REAL_EVIDENCE.into() {
+                        explained += owned.select(power * share, zero);
+                    }
+                }
+            }
+            let unexplained = (-explained / self.floor.mean_power(simd, tile) + 1.0).clamp(0.001, 1.0);
+            self.floor.learn(simd, tile, unexplained);
+        }
+        for (candidate, power) in self.candidates.iter_mut().zip(powers) {
+            candidate.power = power.reduce_sum().into();
+        }
     }
 }

@@ -88,7 +88,7 @@ impl Wavefront {
     ) -> Option<(Direction, f64)> {
         let (span_s, speed_mps) = ((RISES * rise_s).clamp(SPAN_S.0, SPAN_S.1), self.geometry.wave_speed_mps);
         let count = (0..self.geometry.positions_m.len()).filter_map(working).count() as f64;
-        if count < self.geometry.freedom(Vector::x()).trace().round() + 1.0 {
+        if count < self.geometry.span().trace().round() + 1.0 {
             return None;
         }
         let lead_s = |geometry: &Geometry, microphone: usize, slowness: &Vector| {
@@ -230,12 +230,12 @@ impl Wavefront {
         let sharing = (self.samples.len() / self.stride) as f64 / f64::from(self.window.iter().sum::<f32>());
         let noise_m2 = sharing * misfit / (count - 1) as f64;
         // What is the same in every bin, such as a microphone out of place, shows as a delay that no direction explains.
-        let spare = (count as f64 - 1.0 - geometry.freedom(slowness).trace()).max(1.0);
+        let spare = (count as f64 - 1.0 - geometry.span().trace()).max(1.0);
         let variance_m2 =
             noise_m2.max(pulls.iter().map(|pull| pull * pull).sum::<f64>() / spare) / (curvature * curvature);
         let sigma = (variance_m2 / count as f64).sqrt() / geometry.radius_m;
-        sigma.is_finite().then(|| {
-            (geometry.constrain(slowness + geometry.compliance(slowness) * slope / curvature), sigma, beams / total)
-        })
+        sigma
+            .is_finite()
+            .then(|| (geometry.constrain(slowness + geometry.compliance() * slope / curvature), sigma, beams / total))
     }
 }
