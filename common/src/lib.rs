@@ -6,6 +6,7 @@ pub mod array;
 pub mod event;
 pub mod geo;
 pub mod observations;
+pub mod program;
 pub mod report;
 pub mod site;
 pub mod table;

@@ -5,7 +5,7 @@ mod reader;
 mod writer;
 
 pub use reader::{Column, Row, TableReader};
-pub use writer::TableWriter;
+pub use writer::{TableWriter, rounded};
 
 /// What is wrong with a table, and where.
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,13 @@ use std::io::{self, Write};
 
 use super::looks_like_formula;
 
+/// The number that a table shows for `number` at `decimals` places.
+pub fn rounded(number: f64, decimals: i32) -> f64 {
+    let scale = 10f64.powi(decimals);
+    // Adding zero turns -0 into 0.
+    (number * scale).round() / scale + 0.0
+}
+
 /// A table being written. Cells gather in a row, and [`Self::end_row`] sends it.
 pub struct TableWriter<W: Write> {
     rows: csv::Writer<W>,
@@ -33,9 +40,7 @@ impl<W: Write> TableWriter<W> {
 
     /// Adds a number rounded to `decimals` places, with no trailing zeros.
     pub fn number(&mut self, number: impl Into<Option<f64>>, decimals: i32) -> &mut Self {
-        let scale = 10f64.powi(decimals);
-        // Adding zero turns -0 into 0.
-        self.value(number.into().map(|number| (number * scale).round() / scale + 0.0))
+        self.value(number.into().map(|number| rounded(number, decimals)))
     }
 
     /// Adds a user's text. What a spreadsheet would run gets a leading `'`, which the reader drops.

@@ -1,0 +1,28 @@
+//! The command line.
+
+use clap::{Parser, Subcommand};
+
+use crate::observe;
+
+/// A Tyto node: hears sounds and reports their directions.
+#[derive(Parser)]
+#[command(name = "tyto-edge", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the observations that a node would make of recordings
+    Observe(observe::Args),
+}
+
+impl Cli {
+    /// Runs the command to its end.
+    pub fn run(self) -> anyhow::Result<()> {
+        match self.command {
+            Command::Observe(args) => observe::run(args),
+        }
+    }
+}

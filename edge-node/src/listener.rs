@@ -1,0 +1,84 @@
+//! The signal pipeline as the commands use it: set up from a user's options, with its troubles logged.
+
+use anyhow::anyhow;
+use tyto_common::air;
+use tyto_common::array::Array;
+use tyto_common::report::{Name, Report};
+use tyto_common::time::Time;
+use tyto_dsp::{ChannelFault, Format, Pipeline, Settings};
+
+use crate::presets;
+
+/// How to listen. `run` and `observe` take the same options.
+#[derive(clap::Args, Clone, Default)]
+pub(crate) struct HearingArgs {
+    /// An array file or a preset's name [default: one microphone]
+    #[arg(long)]
+    pub(crate) array: Option<String>,
+    /// The air's temperature in Celsius [default: 20]
+    #[arg(long, value_name = "CELSIUS", allow_negative_numbers = true)]
+    pub(crate) temperature: Option<f64>,
+    /// The speed of sound in m/s, instead of a temperature
+    #[arg(long, value_name = "M/S", conflicts_with = "temperature")]
+    pub(crate) wave_speed: Option<f64>,
+}
+
+/// How a node listens.
+#[derive(Clone)]
+pub struct Hearing {
+    /// Its microphones, if the user named them.
+    pub array: Option<Array>,
+    /// Its signal processing.
+    pub settings: Settings,
+}
+
+impl HearingArgs {
+    pub(crate) fn resolve(&self) -> anyhow::Result<Hearing> {
+        let wave_speed_mps = air::wave_speed_mps(self.temperature, self.wave_speed).map_err(|cause| anyhow!(cause))?;
+        let settings = Settings { wave_speed_mps, ..Settings::default() };
+        Ok(Hearing { array: self.array.as_deref().map(presets::resolve).transpose()?, settings })
+    }
+}
+
+/// One node's pipeline on one stream of audio.
+pub(crate) struct Listener {
+    node: Name,
+    pipeline: Pipeline,
+    faults: Vec<ChannelFault>,
+}
+
+impl Listener {
+    pub(crate) fn new(node: &Name, hearing: &Hearing, format: Format, start: Time) -> anyhow::Result<Self> {
+        if hearing.array.is_none() && format.channels > 1 {
+            let channels = format.channels;
+            tracing::warn!("{node}: only the first of {channels} channels is used; give --array to get directions");
+        }
+        let array = hearing.array.clone().unwrap_or_else(Array::single);
+        let pipeline = Pipeline::new(node.clone(), &array, format, start, &hearing.settings)?;
+        Ok(Self { node: node.clone(), pipeline, faults: Vec::new() })
+    }
+
+    pub(crate) fn push(&mut self, interleaved: &[f32], emit: &mut impl FnMut(Report)) {
+        self.pipeline.push(interleaved, emit);
+        let (node, faults) = (&self.node, self.pipeline.channel_faults());
+        if faults != self.faults {
+            for fault in faults.iter().filter(|fault| !self.faults.contains(fault)) {
+                tracing::warn!("{node}: {fault}");
+            }
+            for old in self.faults.iter().filter(|old| faults.iter().all(|fault| fault.channel != old.channel)) {
+                tracing::info!("{node}: channel {} is in use again", old.channel);
+            }
+            self.faults = faults.to_vec();
+        }
+    }
+
+    /// See [`Pipeline::resync`].
+    pub(crate) fn resync(&mut self, time: Time) {
+        self.pipeline.resync(time);
+    }
+
+    /// Gives the last reports, and says that the node is offline.
+    pub(crate) fn finish(mut self, emit: &mut impl FnMut(Report)) {
+        self.pipeline.finish(emit);
+    }
+}

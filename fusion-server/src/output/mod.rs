@@ -1,0 +1,6 @@
+//! Tracks and events as CSV, GeoJSON and JSON Lines. Each has one list of columns for all three.
+
+mod record;
+mod sheet;
+
+pub(crate) use sheet::Sheet;

@@ -1,0 +1,86 @@
+//! A file of records: CSV, or GeoJSON points.
+
+use std::io::{self, BufWriter, Write};
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde_json::json;
+use tyto_common::geo::Anchor;
+use tyto_common::program;
+use tyto_common::table::TableWriter;
+
+use super::record::{Cell, PLACE_COLUMNS, Record, place_cells};
+
+enum Format {
+    Csv(Box<TableWriter<Box<dyn Write>>>),
+    GeoJson { output: BufWriter<Box<dyn Write>>, separator: &'static str },
+}
+
+/// Records of one kind on their way to a file.
+pub(crate) struct Sheet<R> {
+    name: String,
+    format: Format,
+    anchor: Option<Anchor>,
+    kind: PhantomData<R>,
+}
+
+impl<R: Record> Sheet<R> {
+    /// GeoJSON for a `.geojson` name, else CSV. `-` is standard output.
+    pub(crate) fn create(path: &Path, anchor: Option<Anchor>, inputs: &[PathBuf]) -> anyhow::Result<Self> {
+        let name = path.display().to_string();
+        let is_geojson = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("geojson"));
+        anyhow::ensure!(
+            !is_geojson || anchor.is_some(),
+            "{name}: GeoJSON needs latitude and longitude in the nodes file"
+        );
+        let output: Box<dyn Write> =
+            if name == "-" { Box::new(io::stdout().lock()) } else { Box::new(program::create_output(path, inputs)?) };
+        let format = if is_geojson {
+            let mut output = BufWriter::new(output);
+            output.write_all(br#"{"type":"FeatureCollection","features":["#)?;
+            Format::GeoJson { output, separator: "\n" }
+        } else {
+            let header = [R::COLUMNS, if anchor.is_some() { &PLACE_COLUMNS } else { &[] }].concat();
+            Format::Csv(Box::new(TableWriter::new(output, &header)?))
+        };
+        Ok(Self { name, format, anchor, kind: PhantomData })
+    }
+
+    pub(crate) fn write(&mut self, record: &R) -> anyhow::Result<()> {
+        let [x_m, y_m, _] = record.fix().position_m;
+        let place = self.anchor.map(|anchor| anchor.to_lat_lon(x_m, y_m));
+        match &mut self.format {
+            Format::Csv(table) => {
+                record.cells().chain(place.into_iter().flat_map(place_cells)).for_each(|cell| add(table, cell));
+                table.end_row()
+            }
+            Format::GeoJson { output, separator } => {
+                let properties = record.to_json(place);
+                let point = json!({"type": "Point", "coordinates": [properties["longitude"], properties["latitude"]]});
+                let feature = json!({"type": "Feature", "geometry": point, "properties": properties});
+                write!(output, "{}{feature}", std::mem::replace(separator, ",\n"))
+            }
+        }
+        .with_context(|| self.name.clone())
+    }
+
+    pub(crate) fn finish(self) -> anyhow::Result<()> {
+        match self.format {
+            Format::Csv(mut table) => table.flush(),
+            Format::GeoJson { mut output, .. } => output.write_all(b"\n]}\n").and_then(|()| output.flush()),
+        }
+        .context(self.name)
+    }
+}
+
+fn add(table: &mut TableWriter<impl Write>, cell: Cell) {
+    match cell {
+        Cell::Empty => table.text(None),
+        Cell::Time(time) => table.value(Some(time)),
+        Cell::Count(count) => table.value(Some(count)),
+        Cell::Number(number, decimals) => table.number(number, decimals),
+        Cell::Text(text) => table.text(text),
+        Cell::Names(names) => table.text(names.join(" ").as_str()),
+    };
+}
