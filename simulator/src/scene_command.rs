@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
+use tyto_audio::AudioFile;
 use tyto_common::observations::ObservationWriter;
 use tyto_common::table::TableWriter;
-use tyto_scene::{Node, Recording, Renderer, Scene, TrueSource, World};
+use tyto_scene::{MAX_RECORDING_S, Node, Recording, Renderer, Scene, TrueSource, World};
 
 use crate::scene_folder::{Facts, TRUTH_FILE, write_file};
 
@@ -51,7 +52,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     for file in scene.recording_files() {
         let path = name.with_file_name("").join(&file);
         if with_audio {
-            scene.set_recording(&file, read_recording(&path).with_context(|| path.display().to_string())?);
+            scene.set_recording(&file, read_recording(&path)?);
         }
         inputs.push(path);
     }
@@ -110,10 +111,16 @@ fn read_scene(name: &Path) -> Result<Scene> {
 
 /// The first channel. A mix of the channels of an array's recording would be comb-filtered.
 fn read_recording(path: &Path) -> Result<Recording> {
-    let mut reader = hound::WavReader::open(path)?;
-    let spec = reader.spec();
-    let samples = reader.samples::<i32>().step_by(spec.channels.into()).map(|sample| Ok(sample? as f32));
-    Ok(Recording::new(samples.collect::<Result<_>>()?, spec.sample_rate)?)
+    let mut audio = AudioFile::open(path)?;
+    let (rate_hz, channels, mut samples) = (audio.rate_hz(), audio.channels(), Vec::new());
+    while let Some(block) = audio.next_block()? {
+        samples.extend(block.iter().step_by(channels));
+        if samples.len() as u64 > u64::from(MAX_RECORDING_S) * u64::from(rate_hz) {
+            // It will be refused, so the rest need not be read.
+            break;
+        }
+    }
+    Recording::new(samples, rate_hz).with_context(|| path.display().to_string())
 }
 
 /// Refuses, before anything is written, audio that could not be.

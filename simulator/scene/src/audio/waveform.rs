@@ -62,11 +62,11 @@ fn peak(samples: &[f32]) -> f32 {
 }
 
 fn active_rms(samples: &[f32], rate_hz: f64) -> f32 {
-    let power = |block: &[f32]| block.iter().map(|&sample| f64::from(sample).powi(2)).sum::<f64>() / block.len() as f64;
-    let mut powers: Vec<_> = samples.chunks_exact(samples.len().min((BLOCK_S * rate_hz) as usize)).map(power).collect();
-    let loudest = powers.iter().copied().fold(0.0, f64::max);
-    powers.retain(|&power| power >= ACTIVE_POWER_SHARE * loudest);
-    (powers.iter().sum::<f64>() / powers.len() as f64).sqrt() as f32
+    let energy = |block: &[f32]| block.iter().map(|&sample| f64::from(sample).powi(2)).sum::<f64>();
+    let blocks = samples.chunks((BLOCK_S * rate_hz) as usize);
+    let loudest = blocks.clone().map(energy).fold(0.0, f64::max);
+    let active = blocks.filter(|block| energy(block) >= ACTIVE_POWER_SHARE * loudest);
+    (active.clone().map(energy).sum::<f64>() / active.map(<[f32]>::len).sum::<usize>() as f64).sqrt() as f32
 }
 
 /// The next even length that is quick to transform.
