@@ -72,11 +72,6 @@ impl Listener {
         }
     }
 
-    /// See [`Pipeline::resync`].
-    pub(crate) fn resync(&mut self, time: Time) {
-        self.pipeline.resync(time);
-    }
-
     /// Gives the last reports, and says that the node is offline.
     pub(crate) fn finish(mut self, emit: &mut impl FnMut(Report)) {
         self.pipeline.finish(emit);

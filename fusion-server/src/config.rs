@@ -15,7 +15,6 @@ use tyto_locate::Weather;
 pub(crate) struct ConfigFile {
     /// Relative to the file.
     nodes: Option<PathBuf>,
-    pub(crate) listen: Option<String>,
     temperature_c: Option<f64>,
     wave_speed_mps: Option<f64>,
     wind_mps: Option<[f64; 2]>,
@@ -64,7 +63,6 @@ pub struct Setup {
 /// A set-up with where it came from.
 pub(crate) struct Resolved {
     pub(crate) setup: Setup,
-    pub(crate) file: ConfigFile,
     /// The files that were read.
     pub(crate) inputs: Vec<PathBuf>,
 }
@@ -88,6 +86,6 @@ impl SiteArgs {
             air::wave_speed_mps(temperature_c, wave_speed_mps).map_err(|cause| anyhow!(cause))?;
         setup.tracking.wind_mps = wind_mps.unwrap_or_default();
         setup.tracking.association = self.association.unwrap_or_default();
-        Ok(Resolved { setup, file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
+        Ok(Resolved { setup, inputs: self.config.iter().cloned().chain([nodes]).collect() })
     }
 }
