@@ -8,6 +8,7 @@ pub mod geo;
 pub mod observations;
 pub mod program;
 pub mod report;
+pub mod sealed;
 pub mod site;
 pub mod table;
 pub mod time;
