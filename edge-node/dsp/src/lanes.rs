@@ -5,49 +5,55 @@ use std::ops::{Add, Mul};
 use fearless_simd::{f32x16, prelude::*};
 
 /// Bins in a tile. It is the widest vector of any supported processor; narrower ones take it in parts.
-pub(crate) const LANES: usize = 16;
+pub const LANES: usize = 16;
 
 /// Added to a power before it divides, so that digital silence gives zeros. It is far below 24-bit audio.
-pub(crate) const TINY: f32 = 1e-18;
+pub const TINY: f32 = 1e-18;
 
 /// One number for each bin of a tile.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(64))]
-pub(crate) struct Lanes(pub [f32; LANES]);
+pub struct Lanes(pub [f32; LANES]);
 
 impl Lanes {
+    /// Loads it.
     #[inline(always)]
-    pub(crate) fn get<S: Simd>(&self, simd: S) -> f32x16<S> {
+    pub fn get<S: Simd>(&self, simd: S) -> f32x16<S> {
         f32x16::load_array_ref(simd, &self.0)
     }
 
+    /// Stores a value.
     #[inline(always)]
-    pub(crate) fn set<S: Simd>(&mut self, value: f32x16<S>) {
+    pub fn set<S: Simd>(&mut self, value: f32x16<S>) {
         value.store_array(&mut self.0);
     }
 
     /// One of the vectors of the processor's own width that make up the tile.
     #[inline(always)]
-    pub(crate) fn part<S: Simd>(&self, simd: S, part: usize) -> S::f32s {
+    pub fn part<S: Simd>(&self, simd: S, part: usize) -> S::f32s {
         S::f32s::from_slice(simd, &self.0[part * S::f32s::LEN..][..S::f32s::LEN])
     }
 }
 
 /// One complex number for each bin of a tile.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct ComplexLanes {
+pub struct ComplexLanes {
+    /// The real parts.
     pub re: Lanes,
+    /// The imaginary parts.
     pub im: Lanes,
 }
 
 impl ComplexLanes {
+    /// Loads it.
     #[inline(always)]
-    pub(crate) fn get<S: Simd>(&self, simd: S) -> Complex<S> {
+    pub fn get<S: Simd>(&self, simd: S) -> Complex<S> {
         Complex { re: self.re.get(simd), im: self.im.get(simd) }
     }
 
+    /// Stores a value.
     #[inline(always)]
-    pub(crate) fn set<S: Simd>(&mut self, value: Complex<S>) {
+    pub fn set<S: Simd>(&mut self, value: Complex<S>) {
         self.re.set(value.re);
         self.im.set(value.im);
     }
@@ -55,19 +61,22 @@ impl ComplexLanes {
 
 /// [`ComplexLanes`] in registers.
 #[derive(Clone, Copy)]
-pub(crate) struct Complex<S: Simd> {
+pub struct Complex<S: Simd> {
+    /// The real parts.
     pub re: f32x16<S>,
+    /// The imaginary parts.
     pub im: f32x16<S>,
 }
 
+/// The same number in every lane.
 #[inline(always)]
-pub(crate) fn splat<S: Simd>(simd: S, value: f32) -> f32x16<S> {
+pub fn splat<S: Simd>(simd: S, value: f32) -> f32x16<S> {
     f32x16::splat(simd, value)
 }
 
 /// The sum of all the values.
 #[inline(always)]
-pub(crate) fn total<S: Simd>(simd: S, values: &[Lanes]) -> f32 {
+pub fn total<S: Simd>(simd: S, values: &[Lanes]) -> f32 {
     let mut sum = splat(simd, 0.0);
     for value in values {
         sum += value.get(simd);
@@ -77,7 +86,7 @@ pub(crate) fn total<S: Simd>(simd: S, values: &[Lanes]) -> f32 {
 
 /// The sum of the products of two lists of values.
 #[inline(always)]
-pub(crate) fn dot<S: Simd>(simd: S, a: &[Lanes], b: &[Lanes]) -> f32 {
+pub fn dot<S: Simd>(simd: S, a: &[Lanes], b: &[Lanes]) -> f32 {
     // Two sums, so that one product need not wait for the last. The lists hold whole sets of slots.
     let mut sums = [splat(simd, 0.0); 2];
     for (a, b) in a.as_chunks::<2>().0.iter().zip(b.as_chunks::<2>().0) {
@@ -87,30 +96,33 @@ pub(crate) fn dot<S: Simd>(simd: S, a: &[Lanes], b: &[Lanes]) -> f32 {
 }
 
 impl<S: Simd> Complex<S> {
+    /// The same number in every lane.
     #[inline(always)]
-    pub(crate) fn splat(simd: S, [re, im]: [f32; 2]) -> Self {
+    pub fn splat(simd: S, [re, im]: [f32; 2]) -> Self {
         Self { re: splat(simd, re), im: splat(simd, im) }
     }
 
+    /// Zero in every lane.
     #[inline(always)]
-    pub(crate) fn zero(simd: S) -> Self {
+    pub fn zero(simd: S) -> Self {
         Self::splat(simd, [0.0; 2])
     }
 
+    /// The squared magnitude.
     #[inline(always)]
-    pub(crate) fn power(self) -> f32x16<S> {
+    pub fn power(self) -> f32x16<S> {
         self.re.mul_add(self.re, self.im * self.im)
     }
 
     /// The conjugate of this, times `other`.
     #[inline(always)]
-    pub(crate) fn conj_mul(self, other: Self) -> Self {
+    pub fn conj_mul(self, other: Self) -> Self {
         Self { re: self.re.mul_add(other.re, self.im * other.im), im: self.re.mul_sub(other.im, self.im * other.re) }
     }
 
     /// This, plus `other` times a real `factor`.
     #[inline(always)]
-    pub(crate) fn add_scaled(self, other: Self, factor: f32x16<S>) -> Self {
+    pub fn add_scaled(self, other: Self, factor: f32x16<S>) -> Self {
         Self { re: other.re.mul_add(factor, self.re), im: other.im.mul_add(factor, self.im) }
     }
 }

@@ -18,13 +18,13 @@ const TOP_HZ: f64 = 8000.0;
 /// The most frames in a block: a report period of the shortest hops, and one to spare.
 pub(crate) const MAX_FRAMES: usize = 16;
 /// Samples beyond this are not audio, and their powers would overflow. They count as zero, as do NaNs.
-pub(crate) const MAX_SAMPLE: f32 = 1e5;
+pub const MAX_SAMPLE: f32 = 1e5;
 
 /// A flat peak is clipping only in a hop that swings at least this far. Quiet audio repeats its values by chance.
 const LEAST_CLIPPED_SWING: f32 = 0.02;
 
-/// The number of samples nearest to [`HOP_S`] that fills whole vectors and has a quick transform.
-pub(crate) fn hop_samples(rate_hz: u32) -> usize {
+/// The number of samples nearest to 16 ms that fills whole vectors and has a quick transform.
+pub fn hop_samples(rate_hz: u32) -> usize {
     let ideal = (HOP_S * f64::from(rate_hz)).round() as usize;
     let sizes = (4..=12).flat_map(|twos| [1, 3, 5, 9, 15, 25, 27, 45].map(|odd| odd << twos));
     sizes.min_by_key(|size: &usize| size.abs_diff(ideal)).unwrap_or(ideal)
