@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
-use tyto_audio::AudioFile;
+use tyto_audio::{AudioFile, AudioWriter, Encoding};
 use tyto_common::observations::ObservationWriter;
 use tyto_common::table::TableWriter;
 use tyto_scene::{MAX_RECORDING_S, Node, Recording, Renderer, Scene, TrueSource, World};
@@ -18,9 +18,8 @@ const MAX_SCENE_BYTES: u64 = 16 << 20;
 /// Audio for more nodes than this is taken for an oversight: a minute of it is 17 GB.
 const MAX_AUDIO_NODES: usize = 1000;
 /// What a WAV file's 32-bit sizes can count, less its header.
-const MAX_WAV_BYTES: u64 = (1 << 32) - 100;
-/// At 16 bits, rounding would be as loud as a microphone's own hiss.
-const WAV_BITS: u16 = 24;
+const MAX_WAV_BYTES: u64 = (1 << 32) - 200;
+const SAMPLE_BYTES: u64 = 3;
 const NO_AUDIO_HINT: &str = "use --no-audio, or put audio = false in the scene";
 
 const OBSERVATIONS_FILE: &str = "observations.csv";
@@ -127,7 +126,7 @@ fn read_recording(path: &Path) -> Result<Recording> {
 fn check_audio(world: &World) -> Result<()> {
     let nodes = world.nodes().len();
     ensure!(nodes <= MAX_AUDIO_NODES, "audio is for at most {MAX_AUDIO_NODES} nodes, not {nodes}; {NO_AUDIO_HINT}");
-    let channel_bytes = u64::from(world.duration_s()) * u64::from(world.rate_hz()) * u64::from(WAV_BITS / 8);
+    let channel_bytes = u64::from(world.duration_s()) * u64::from(world.rate_hz()) * SAMPLE_BYTES;
     for node in world.nodes() {
         let fits = channel_bytes * node.array.microphones().len() as u64 <= MAX_WAV_BYTES;
         ensure!(fits, "{} would pass the 4 GiB that WAV allows; shorten the scene, {NO_AUDIO_HINT}", wav_name(node));
@@ -136,22 +135,14 @@ fn check_audio(world: &World) -> Result<()> {
 }
 
 fn write_wav(world: &World, mut renderer: Renderer, output: impl Write + Seek) -> Result<()> {
-    let spec = hound::WavSpec {
-        channels: renderer.channels() as u16,
-        sample_rate: world.rate_hz(),
-        bits_per_sample: WAV_BITS,
-        sample_format: hound::SampleFormat::Int,
-    };
-    let mut writer = hound::WavWriter::new(output, spec)?;
-    let full_scale = ((1 << (WAV_BITS - 1)) - 1) as f32;
+    // At 16 bits, rounding would be as loud as a microphone's own hiss.
+    let mut writer = AudioWriter::new(output, Encoding::Wav24, world.rate_hz(), renderer.channels())?;
     let mut second = vec![0.0; world.rate_hz() as usize * renderer.channels()];
     for _ in 0..world.duration_s() {
         renderer.render(&mut second);
-        for sample in &second {
-            writer.write_sample((sample * full_scale + 0.5f32.copysign(*sample)) as i32)?;
-        }
+        writer.write(&second)?;
     }
-    Ok(writer.finalize()?)
+    Ok(writer.finish()?)
 }
 
 fn write_observations(world: &World, output: impl Write) -> Result<()> {

@@ -1,7 +1,9 @@
-//! Reads WAV, FLAC, Ogg Vorbis and MP3 recordings in flat memory.
+//! Reads WAV, FLAC, Ogg Vorbis and MP3 recordings in flat memory, writes WAV and FLAC, and resamples.
 
 mod compressed;
+mod resample;
 mod wav;
+mod writer;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,6 +12,9 @@ use std::path::{Path, PathBuf};
 use compressed::Compressed;
 use tyto_common::array::MAX_CHANNELS;
 use wav::Wav;
+
+pub use resample::{RateError, Resampler};
+pub use writer::{AudioWriter, Encoding};
 
 /// What is wrong with a recording.
 #[derive(Debug, thiserror::Error)]

@@ -7,9 +7,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use crate::Header;
 
 const BLOCK_FRAMES: usize = 2048;
-const FORMAT_INTEGER: u64 = 1;
-const FORMAT_FLOAT: u64 = 3;
-const FORMAT_EXTENSIBLE: u64 = 0xFFFE;
+pub(crate) const FORMAT_INTEGER: u64 = 1;
+pub(crate) const FORMAT_FLOAT: u64 = 3;
+pub(crate) const FORMAT_EXTENSIBLE: u64 = 0xFFFE;
 
 /// Turns a block's bytes into samples.
 type Convert = fn(&[u8], &mut Vec<f32>);
