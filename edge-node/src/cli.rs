@@ -16,6 +16,8 @@ pub struct Cli {
 enum Command {
     /// Print the observations that a node would make of recordings
     Observe(observe::Args),
+    /// Draw an array, and state its band and its ambiguities
+    Array(crate::array_command::Args),
 }
 
 impl Cli {
@@ -23,6 +25,7 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         match self.command {
             Command::Observe(args) => observe::run(args),
+            Command::Array(args) => crate::array_command::run(args),
         }
     }
 }

@@ -7,7 +7,7 @@ use tyto_common::report::{Name, Report};
 use tyto_common::time::Time;
 use tyto_dsp::{ChannelFault, Format, Pipeline, Settings};
 
-use crate::presets;
+use crate::presets::{self, Board};
 
 /// How to listen. `run` and `observe` take the same options.
 #[derive(clap::Args, Clone, Default)]
@@ -21,6 +21,12 @@ pub(crate) struct HearingArgs {
     /// The speed of sound in m/s, instead of a temperature
     #[arg(long, value_name = "M/S", conflicts_with = "temperature")]
     pub(crate) wave_speed: Option<f64>,
+    /// How directions are found: vote, srp, gcc, music or das [default: vote]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) method: Option<String>,
+    /// Give no bearings from this sector: two azimuths in degrees, counter-clockwise, as in 350:20. May be repeated
+    #[arg(long, value_name = "FROM:TO", allow_hyphen_values = true)]
+    pub(crate) mask: Option<Vec<String>>,
 }
 
 /// How a node listens.
@@ -35,7 +41,10 @@ pub struct Hearing {
 impl HearingArgs {
     pub(crate) fn resolve(&self) -> anyhow::Result<Hearing> {
         let wave_speed_mps = air::wave_speed_mps(self.temperature, self.wave_speed).map_err(|cause| anyhow!(cause))?;
-        let settings = Settings { wave_speed_mps, ..Settings::default() };
+        let method = self.method.as_deref().map(str::parse).transpose().map_err(|cause: String| anyhow!(cause))?;
+        let masks = self.mask.iter().flatten().map(|sector| sector.parse().map_err(|cause: String| anyhow!(cause)));
+        let settings =
+            Settings { wave_speed_mps, method: method.unwrap_or_default(), masks: masks.collect::<Result<_, _>>()? };
         Ok(Hearing { array: self.array.as_deref().map(presets::resolve).transpose()?, settings })
     }
 }
@@ -54,6 +63,13 @@ impl Listener {
             tracing::warn!("{node}: only the first of {channels} channels is used; give --array to get directions");
         }
         let array = hearing.array.clone().unwrap_or_else(Array::single);
+        if let Some(board) = Board::of(&array).filter(|board| board.channels != format.channels) {
+            let Board { product, channels, note, .. } = board;
+            tracing::warn!(
+                "{node}: the audio has {} channel(s), but a {product} gives {channels}: {note}",
+                format.channels
+            );
+        }
         let pipeline = Pipeline::new(node.clone(), &array, format, start, &hearing.settings)?;
         Ok(Self { node: node.clone(), pipeline, faults: Vec::new() })
     }

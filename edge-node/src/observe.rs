@@ -14,6 +14,8 @@ use tyto_common::time::Time;
 use tyto_dsp::Format;
 
 use crate::listener::{Hearing, HearingArgs, Listener};
+use crate::plot::Figure;
+use crate::plot::directions::Directions;
 use crate::recordings::{self, ClockArgs, Recording, Timeline};
 
 /// File names give whole seconds, so files this close are one unbroken recording.
@@ -31,6 +33,9 @@ pub(crate) struct Args {
     /// The node that made the recordings [default: each file's name]
     #[arg(long)]
     node: Option<String>,
+    /// Also draw direction against time to this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     #[command(flatten)]
     hearing: HearingArgs,
     #[command(flatten)]
@@ -40,10 +45,20 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let hearing = args.hearing.resolve()?;
     let timelines = recordings::timelines(&args.audio, args.node.as_deref(), &args.clock)?;
+    let figure = args.plot.as_deref().map(|path| Figure::create(path, &args.audio)).transpose()?;
+    let mut plot = figure.map(|figure| (figure, Directions::default()));
     let mut output = ObservationWriter::new(io::stdout().lock())?;
-    let failures = observe_all(&timelines, &hearing, |report| output.write(&report))?;
+    let failures = observe_all(&timelines, &hearing, |report| {
+        if let Some((_, directions)) = &mut plot {
+            directions.add(&report);
+        }
+        output.write(&report)
+    })?;
     output.flush()?;
     io::stdout().flush()?;
+    if let Some((figure, directions)) = plot {
+        directions.draw(figure)?;
+    }
     ensure!(failures == 0, "{failures} of {} recordings could not be used in full", args.audio.len());
     Ok(())
 }

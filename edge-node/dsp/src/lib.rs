@@ -18,5 +18,5 @@ mod steering;
 
 pub use health::{ChannelFault, Fault};
 pub use pipeline::Pipeline;
-pub use settings::{Format, Method, Sector, Settings, SetupError};
+pub use settings::{Format, Method, RATE_RANGE_HZ, Sector, Settings, SetupError};
 pub use spectrum::{MAX_SAMPLE, hop_samples};

@@ -8,7 +8,7 @@ use tyto_common::angle::Azimuth;
 use tyto_common::report::Direction;
 
 /// The sample rates that a pipeline takes.
-pub(crate) const RATE_RANGE_HZ: RangeInclusive<u32> = 8_000..=192_000;
+pub const RATE_RANGE_HZ: RangeInclusive<u32> = 8_000..=192_000;
 
 /// The user's choices.
 #[derive(Clone, Debug)]
