@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use tyto_common::event::Event;
 use tyto_common::observations::read_reports;
 use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
-use tyto_common::site::Site;
+use tyto_common::site::{Corrections, Site};
 use tyto_common::track::{Track, TrackStatus};
 use tyto_engine::{Engine, Step};
 use tyto_locate::Locator;
@@ -38,15 +38,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let Resolved { setup, mut inputs, .. } = args.site.resolve()?;
     inputs.extend(args.observations.iter().cloned());
-    let mut bad_rows = 0;
-    let mut reports = read_reports(&args.observations, |error| {
-        bad_rows += 1;
-        if bad_rows <= NAMED_FAULTS {
-            tracing::error!("{error}");
-        }
-    })?;
     let mut unused = Unused::default();
-    keep_known_nodes(&mut reports, &setup.site, &mut unused)?;
+    let (reports, bad_rows) = read_observations(&args.observations, &setup.site, &mut unused)?;
 
     let has_bearings =
         reports.iter().any(|report| matches!(&report.content, Content::Bearings(all) if !all.is_empty()));
@@ -82,20 +75,38 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn counted(count: usize, noun: &str) -> String {
+/// The corrected reports of the site's nodes in time order, and how many rows could not be read.
+pub(crate) fn read_observations(
+    paths: &[PathBuf],
+    site: &Site,
+    unused: &mut Unused,
+) -> anyhow::Result<(Vec<Report>, usize)> {
+    let mut bad_rows = 0;
+    let mut reports = read_reports(paths, |error| {
+        bad_rows += 1;
+        if bad_rows <= NAMED_FAULTS {
+            tracing::error!("{error}");
+        }
+    })?;
+    keep_known_nodes(&mut reports, site, unused)?;
+    Corrections::new(site).apply_all(&mut reports);
+    Ok((reports, bad_rows))
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// How many reports of each node were not used, by cause.
 #[derive(Default)]
-struct Unused(BTreeMap<(Name, String), usize>);
+pub(crate) struct Unused(BTreeMap<(Name, String), usize>);
 
 impl Unused {
     fn count(&mut self, node: &Name, cause: impl ToString) {
         *self.0.entry((node.clone(), cause.to_string())).or_default() += 1;
     }
 
-    fn log(&self) {
+    pub(crate) fn log(&self) {
         for ((node, cause), &count) in self.0.iter().take(NAMED_FAULTS) {
             tracing::warn!("node '{node}': {} not used: {cause}", counted(count, "report"));
         }

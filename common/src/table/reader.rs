@@ -28,6 +28,11 @@ impl Column {
     pub fn is_present(self) -> bool {
         self.place.is_some()
     }
+
+    /// Its place in [`TableReader::titles`].
+    pub fn place(self) -> Option<usize> {
+        self.place
+    }
 }
 
 /// Stops a row that never ends, and remembers enough to tell how the last row ended.
@@ -63,6 +68,7 @@ pub struct TableReader {
     dialect: Dialect,
     decimal_mark: Option<char>,
     rows: csv::Reader<Watched>,
+    titles: csv::ByteRecord,
     record: csv::ByteRecord,
     failed: bool,
 }
@@ -93,7 +99,12 @@ impl TableReader {
         let mut rows = dialect::csv_reader(dialect.separator, watched);
         let mut record = csv::ByteRecord::new();
         rows.read_byte_record(&mut record).map_err(|e| error(e.to_string()))?;
-        Ok(Self { file: file.into(), dialect, decimal_mark, rows, record, failed: false })
+        Ok(Self { file: file.into(), dialect, decimal_mark, rows, titles: record.clone(), record, failed: false })
+    }
+
+    /// The header's cells as they were typed.
+    pub fn titles(&self) -> impl Iterator<Item = &[u8]> {
+        self.titles.iter()
     }
 
     /// Looks a column up by its name or a usual alias. Two columns of that name are an error.
@@ -174,6 +185,11 @@ impl<'a> Row<'a> {
         // The reader's own line is where it stopped, which is past the row if a lone LF ended it.
         let line = table.rows.position().line() - u64::from(table.row_terminator() == Some(b'\n'));
         TableError { line: Some(table.dialect.lines_before_header + line), ..table.error(cause) }
+    }
+
+    /// One cell for each title, as it was typed.
+    pub fn cells(self) -> impl Iterator<Item = &'a [u8]> {
+        (0..self.table.titles.len()).map(|place| self.table.record.get(place).unwrap_or_default())
     }
 
     /// A cell's text without the spaces around it, or `None` if it is empty.

@@ -22,9 +22,21 @@ pub struct TableWriter<W: Write> {
 impl<W: Write> TableWriter<W> {
     /// Writes the header. The output is buffered.
     pub fn new(output: W, header: &[&str]) -> io::Result<Self> {
-        let mut table = Self { rows: csv::Writer::from_writer(output), record: header.into(), cell: Vec::new() };
+        let mut table = Self { record: header.into(), ..Self::bare(output) };
         table.end_row()?;
         Ok(table)
+    }
+
+    /// A table whose first row will be its header.
+    pub fn bare(output: W) -> Self {
+        Self { rows: csv::Writer::from_writer(output), record: csv::ByteRecord::new(), cell: Vec::new() }
+    }
+
+    /// Adds a cell of a user's own table, in whatever encoding. It is guarded as by [`Self::text`].
+    pub fn copy(&mut self, cell: &[u8]) -> &mut Self {
+        let needs_guard = !cell.starts_with(b"'") && looks_like_formula(&String::from_utf8_lossy(cell));
+        self.record.push_field(&[if needs_guard { b"'".as_slice() } else { b"" }, cell].concat());
+        self
     }
 
     /// Adds a value of Tyto's own making, such as a time or an id. `None` is an empty cell.

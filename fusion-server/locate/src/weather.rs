@@ -59,6 +59,17 @@ impl Weather {
         Ok(Self { speed_mps: temperature_c.or(speed_mps).map(|_| speed), wind_mps })
     }
 
+    /// The speed of sound and the wind east and north, and the standard deviation of each.
+    pub fn expected_mps(&self) -> ([f64; 3], [f64; 3]) {
+        let medium = self.medium();
+        (medium.air.values().into(), medium.covariance.diagonal().map(f64::sqrt).into())
+    }
+
+    /// Whether the waves run through a plate or a beam, not through air.
+    pub fn is_solid(&self) -> bool {
+        self.medium().solid
+    }
+
     pub(crate) fn medium(&self) -> Medium {
         let speed_mps = self.speed_mps.unwrap_or(sound_speed_mps(DEFAULT_TEMPERATURE_C));
         let solid = !AIR_MPS.contains(&speed_mps);

@@ -124,6 +124,7 @@ impl World {
             name: node.name.clone(),
             position_m: node.position_m.into(),
             heading: Some(node.believed_heading),
+            ..site::Node::default()
         };
         Site { nodes: self.nodes().iter().map(believed).collect(), anchor: None }
     }

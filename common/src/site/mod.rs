@@ -1,5 +1,8 @@
 //! Where the nodes stand: the nodes file.
 
+mod correction;
+mod file;
+
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
@@ -9,13 +12,16 @@ use crate::geo::{Anchor, LatLon};
 use crate::report::{Name, check_name};
 use crate::table::{Column, Row, TableError, TableReader, TableWriter};
 
+pub use correction::{Correction, Corrections};
+pub use file::NodesFile;
+
 /// No node stands further than this from the first.
 const MAX_SPAN_M: f64 = 500_000.0;
 /// How far a node's metres may be from its latitude and longitude, plus a share of its distance.
 const AGREEMENT: (f64, f64) = (10.0, 0.06);
 
 /// One node's place.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     /// The name that it reports under.
     pub name: Name,
@@ -23,6 +29,8 @@ pub struct Node {
     pub position_m: [f64; 3],
     /// Until it has one, its bearings cannot be used.
     pub heading: Option<Heading>,
+    /// What is known to be wrong with its reports.
+    pub correction: Correction,
 }
 
 /// All the nodes, in one frame.
@@ -52,11 +60,14 @@ fn place(row: Row, columns: [Column; 2]) -> Result<Option<LatLon>, TableError> {
 impl Site {
     /// Reads a nodes file.
     pub fn read(path: &Path) -> Result<Self, TableError> {
-        Self::from_table(TableReader::open(path, &["node"])?)
+        NodesFile::read(path).map(|file| file.site)
     }
 
     /// With only latitudes and longitudes, the first node is at x = 0, y = 0.
-    fn from_table(mut table: TableReader) -> Result<Self, TableError> {
+    fn from_table(
+        mut table: TableReader,
+        mut each_row: impl FnMut(Row) -> Result<(), TableError>,
+    ) -> Result<Self, TableError> {
         let (name, heading) = (table.column("node")?, table.column("heading_deg")?);
         let metres = [table.column("x_m")?, table.column("y_m")?];
         let degrees = [table.column("latitude")?, table.column("longitude")?];
@@ -64,6 +75,7 @@ impl Site {
         if ![metres, degrees].iter().any(|columns| columns.iter().all(|column| column.is_present())) {
             return Err(table.error("the header needs x_m and y_m, or latitude and longitude"));
         }
+        let correction = Correction::columns(&table)?;
         let mut site = Site::default();
         let (mut names, mut heights_m, mut origin_is_given) = (HashSet::new(), Vec::new(), false);
         while let Some(row) = table.next_row()? {
@@ -84,7 +96,13 @@ impl Site {
                 .map_err(|cause| row.error(format!("node '{name}' {cause}")))?;
             heights_m.push(z_m);
             let heading = row.number(heading)?.map(Heading::from_degrees);
-            site.nodes.push(Node { name, position_m: [x_m, y_m, 0.0], heading });
+            site.nodes.push(Node {
+                name,
+                position_m: [x_m, y_m, 0.0],
+                heading,
+                correction: Correction::read(row, correction)?,
+            });
+            each_row(row)?;
         }
         if site.nodes.is_empty() {
             return Err(table.error("no node is listed"));
@@ -117,11 +135,11 @@ impl Site {
         }
     }
 
-    /// Writes a nodes file, with latitudes and longitudes too if the site has an anchor.
+    /// Writes the places and headings as a nodes file, with latitudes and longitudes too if the site has an anchor.
     pub fn write(&self, output: impl Write) -> io::Result<()> {
         let header = ["node", "x_m", "y_m", "z_m", "heading_deg", "latitude", "longitude"];
         let mut table = TableWriter::new(output, &header[..if self.anchor.is_some() { 7 } else { 5 }])?;
-        for Node { name, position_m: [x_m, y_m, z_m], heading } in &self.nodes {
+        for Node { name, position_m: [x_m, y_m, z_m], heading, .. } in &self.nodes {
             table.text(&**name).number(*x_m, 4).number(*y_m, 4).number(*z_m, 4);
             table.number(heading.map(Heading::degrees), 3);
             if let Some(place) = self.anchor.map(|anchor| anchor.to_lat_lon(*x_m, *y_m)) {
@@ -139,7 +157,7 @@ mod tests {
 
     fn read(text: impl Into<Vec<u8>>) -> Result<Site, String> {
         TableReader::new("nodes.csv", io::Cursor::new(text.into()), &["node"])
-            .and_then(Site::from_table)
+            .and_then(|table| Site::from_table(table, |_| Ok(())))
             .map_err(|error| error.to_string())
     }
 
@@ -165,6 +183,8 @@ mod tests {
             ("node,lat,lon\na,45,7\nb,7,45\n", "more than 500 km"),
             ("node,x_m,y_m,lat,lon\na,0,0,45,7\nb,100,0,45.001,7\n", "disagree"),
             ("node,east,north\na,0,0\n", "needs x_m and y_m"),
+            ("node,x_m,y_m,mirrored\na,0,0,perhaps\n", "line 2: mirrored is 'perhaps'"),
+            ("node,x_m,y_m,gain_db\na,0,0,1e9\n", "line 2: gain_db is"),
             ("node,x_m,y_m\n", "no node is listed"),
         ] {
             let error = read(text).unwrap_err();
