@@ -4,12 +4,15 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::time::Time;
 
 /// Sends the log to standard error, runs `main`, and turns its error into a message and a status.
 ///
@@ -29,6 +32,11 @@ pub fn run(main: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The system's clock. Only a program's outermost loops read it; algorithms are told the time.
+pub fn now() -> Time {
+    SystemTime::now().into()
 }
 
 /// Creates an output file, unless it is one of the command's inputs.

@@ -58,6 +58,11 @@ impl Time {
         self.0.saturating_sub(earlier.0) as f64 / NANOS_PER_SECOND as f64
     }
 
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Time) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+
     /// Moves either way.
     pub fn plus_seconds(self, seconds: f64) -> Self {
         Self(self.0.saturating_add((seconds * NANOS_PER_SECOND as f64).round() as i64))

@@ -3,6 +3,7 @@
 mod array_command;
 mod cli;
 mod listener;
+mod live;
 mod observe;
 mod plot;
 mod presets;
@@ -10,3 +11,5 @@ mod recordings;
 
 pub use cli::Cli;
 pub use listener::Hearing;
+pub use live::{Node, Player};
+pub use tyto_dsp::Format;

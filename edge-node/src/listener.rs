@@ -30,7 +30,7 @@ pub(crate) struct HearingArgs {
 }
 
 /// How a node listens.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Hearing {
     /// Its microphones, if the user named them.
     pub array: Option<Array>,
@@ -86,6 +86,12 @@ impl Listener {
             }
             self.faults = faults.to_vec();
         }
+    }
+
+    /// See [`Pipeline::resync`].
+    #[cfg(feature = "capture")]
+    pub(crate) fn resync(&mut self, time: Time) {
+        self.pipeline.resync(time);
     }
 
     /// Gives the last reports, and says that the node is offline.

@@ -68,6 +68,11 @@ fn node_and_start(path: &Path, zone: &TimeZone) -> (String, Option<Time>) {
     stamped().unwrap_or((stem.to_string(), None))
 }
 
+/// The node that a file's name gives.
+pub(crate) fn node_of(path: &Path) -> String {
+    node_and_start(path, &TimeZone::UTC).0
+}
+
 /// Groups files by node, in the order in which the nodes first appear.
 ///
 /// Under `--node`, files whose names give no time follow one another in the order given.

@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::replay;
+use crate::{replay, serve, watch};
 
 /// The Tyto server: turns the nodes' reports into tracks and events.
 #[derive(Parser)]
@@ -14,6 +14,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Track what live nodes hear, and stream it to clients
+    Serve(serve::Args),
+    /// Print a server's tracks, events and nodes as JSON Lines
+    Watch(watch::Args),
     /// Make tracks and events of recorded observations
     Replay(replay::Args),
 }
@@ -22,6 +26,8 @@ impl Cli {
     /// Runs the command to its end.
     pub fn run(self) -> anyhow::Result<()> {
         match self.command {
+            Command::Serve(args) => serve::run(args),
+            Command::Watch(args) => watch::run(args),
             Command::Replay(args) => replay::run(args),
         }
     }

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
+use tyto_common::program;
 use tyto_common::site::Site;
-use tyto_common::{air, program};
 use tyto_engine::Association;
-use tyto_locate::Weather;
+
+use crate::weather::StatedAir;
 
 /// The configuration file.
 #[derive(Default, Deserialize)]
@@ -15,6 +16,9 @@ use tyto_locate::Weather;
 pub(crate) struct ConfigFile {
     /// Relative to the file.
     nodes: Option<PathBuf>,
+    pub(crate) listen: Option<String>,
+    /// Relative to the file, until it is resolved.
+    pub(crate) weather: Option<PathBuf>,
     temperature_c: Option<f64>,
     wave_speed_mps: Option<f64>,
     wind_mps: Option<[f64; 2]>,
@@ -36,17 +40,17 @@ pub(crate) struct SiteArgs {
     #[arg(long, value_name = "M/S", conflicts_with = "temperature")]
     wave_speed: Option<f64>,
     /// The air's velocity in m/s
-    #[arg(long, value_name = "EAST,NORTH", allow_hyphen_values = true, value_parser = parse_wind)]
+    #[arg(long, value_name = "EAST,NORTH", allow_hyphen_values = true, value_parser = parse_numbers::<2>)]
     wind: Option<[f64; 2]>,
     /// How bearings are shared among tracks: jpda or gnn [default: jpda]
     #[arg(long, value_name = "NAME")]
     association: Option<Association>,
 }
 
-fn parse_wind(text: &str) -> Result<[f64; 2], &'static str> {
-    let parts =
-        || text.split_once(',').and_then(|(east, north)| east.trim().parse().ok().zip(north.trim().parse().ok()));
-    parts().map(Into::into).ok_or("write two numbers, east and north, as in 3.5,-1")
+/// So many numbers with commas between them.
+pub(crate) fn parse_numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
+    let numbers: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
+    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or(format!("write {N} numbers with commas between them"))
 }
 
 /// All that the engines need to know of a site.
@@ -54,6 +58,8 @@ fn parse_wind(text: &str) -> Result<[f64; 2], &'static str> {
 pub struct Setup {
     /// The nodes.
     pub site: Site,
+    /// What was said of the air. The two settings below already follow it.
+    pub air: StatedAir,
     /// For sustained sounds.
     pub tracking: tyto_engine::Settings,
     /// For sudden sounds.
@@ -63,29 +69,27 @@ pub struct Setup {
 /// A set-up with where it came from.
 pub(crate) struct Resolved {
     pub(crate) setup: Setup,
+    pub(crate) file: ConfigFile,
     /// The files that were read.
     pub(crate) inputs: Vec<PathBuf>,
 }
 
 impl SiteArgs {
     pub(crate) fn resolve(&self) -> anyhow::Result<Resolved> {
-        let file: ConfigFile = self.config.as_deref().map(program::read_toml).transpose()?.unwrap_or_default();
+        let mut file: ConfigFile = self.config.as_deref().map(program::read_toml).transpose()?.unwrap_or_default();
         let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let nodes = self.nodes.clone().or(file.nodes.as_ref().map(|nodes| folder.join(nodes)));
         let nodes = nodes.context("give --nodes NODES.csv, or set `nodes` in the configuration file")?;
-        let (temperature_c, wave_speed_mps) = match (self.temperature, self.wave_speed) {
-            (None, None) => (file.temperature_c, file.wave_speed_mps),
-            given => given,
-        };
-        let wind_mps = self.wind.or(file.wind_mps);
+        file.weather = file.weather.map(|weather| folder.join(weather));
+        let given = StatedAir { temperature_c: self.temperature, wave_speed_mps: self.wave_speed, wind_mps: self.wind };
+        let ConfigFile { temperature_c, wave_speed_mps, wind_mps, .. } = file;
+        let stated = given.or(StatedAir { temperature_c, wave_speed_mps, wind_mps });
+        let air = stated.checked().map_err(|cause| anyhow!(cause))?;
 
-        let mut setup = Setup { site: Site::read(&nodes)?, ..Setup::default() };
-        setup.locating.weather =
-            Weather::new(temperature_c, wave_speed_mps, wind_mps).map_err(|cause| anyhow!(cause))?;
-        setup.tracking.wave_speed_mps =
-            air::wave_speed_mps(temperature_c, wave_speed_mps).map_err(|cause| anyhow!(cause))?;
-        setup.tracking.wind_mps = wind_mps.unwrap_or_default();
+        let mut setup = Setup { site: Site::read(&nodes)?, air: stated, ..Setup::default() };
+        setup.locating.weather = air.weather;
+        (setup.tracking.wave_speed_mps, setup.tracking.wind_mps) = (air.wave_speed_mps, air.wind_mps);
         setup.tracking.association = self.association.unwrap_or_default();
-        Ok(Resolved { setup, inputs: self.config.iter().cloned().chain([nodes]).collect() })
+        Ok(Resolved { setup, file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
     }
 }

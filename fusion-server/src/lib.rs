@@ -2,8 +2,14 @@
 
 mod cli;
 mod config;
+mod live;
 mod output;
 mod replay;
+mod serve;
+mod watch;
+mod weather;
 
 pub use cli::Cli;
 pub use config::Setup;
+pub use live::Server;
+pub use weather::StatedAir;

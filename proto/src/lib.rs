@@ -1,1 +1,19 @@
-//! The tyto.v1 gRPC services.
+//! The `tyto.v1` gRPC services, their messages as Tyto's own types, and the way to a server.
+
+mod dial;
+mod reports;
+mod results;
+
+pub use dial::{DEFAULT_ADDRESS, ServerUrl, cause_of};
+
+/// The generated code.
+#[allow(missing_docs, clippy::too_many_lines, clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("tyto.v1");
+}
+
+/// The services' description, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The most reports in one [`v1::Batch`].
+pub const MAX_BATCH_REPORTS: usize = 1000;

@@ -1,6 +1,8 @@
 //! Tracks and events as CSV, GeoJSON and JSON Lines. Each has one list of columns for all three.
 
+mod lines;
 mod record;
 mod sheet;
 
+pub(crate) use lines::lines;
 pub(crate) use sheet::Sheet;

@@ -1,0 +1,96 @@
+//! A node's configuration file, in which each key is an option of `run`.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use clap::{Arg, ArgAction, Command, ValueHint};
+use toml::{Spanned, Value};
+
+/// Reads `words` as the options `A`, taking from the file what they leave out.
+pub(super) fn read<A: clap::Args>(path: &Path, words: impl IntoIterator<Item = OsString>) -> anyhow::Result<A> {
+    let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
+    let keys: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).with_context(|| path.display().to_string())?;
+    let mut command = A::augment_args(Command::new("run").no_binary_name(true));
+    for (key, value) in keys {
+        let line = text[..key.span().start].matches('\n').count() + 1;
+        command = with_default(command, &key.get_ref().replace('_', "-"), &value, path.parent().unwrap_or(path))
+            .map_err(|cause| anyhow!("{} line {line}: {cause}", path.display()))?;
+    }
+    Ok(A::from_arg_matches(&command.try_get_matches_from(words)?)?)
+}
+
+fn with_default(command: Command, name: &str, value: &Value, folder: &Path) -> Result<Command, String> {
+    let options = || command.get_arguments().filter(|option| option.get_long().is_some_and(|long| long != "config"));
+    let option = options().find(|option| option.get_long() == Some(name)).ok_or_else(|| {
+        let known: Vec<_> = options().filter_map(Arg::get_long).collect();
+        format!("unknown key '{name}'; the keys are {}", known.join(", ").replace('-', "_"))
+    })?;
+    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let words: Vec<_> = values.iter().map(|value| word(option, value, folder)).collect();
+    // Alone, and as an option that takes a value, so that a mistake is put down to its line.
+    let action = if option.get_action().takes_values() { option.get_action().clone() } else { ArgAction::Set };
+    let alone = Arg::new(name.to_owned()).long(name.to_owned()).value_parser(option.get_value_parser().clone());
+    Command::new("run")
+        .no_binary_name(true)
+        .arg(alone.action(action).value_delimiter(option.get_value_delimiter()))
+        .try_get_matches_from(words.iter().map(|word| format!("--{name}={word}")))
+        .map_err(|error| error.to_string().lines().next().unwrap_or_default().replacen("error: ", "", 1))?;
+    let id = option.get_id().clone();
+    Ok(command.mut_arg(id, |option| option.default_values(words)))
+}
+
+/// A path starts from the file's folder. So does any other word that names a file there, as an array's may.
+fn word(option: &Arg, value: &Value, folder: &Path) -> String {
+    let Value::String(text) = value else { return value.to_string() };
+    let is_path = match option.get_value_hint() {
+        ValueHint::AnyPath => true,
+        _ => option.get_long() == Some("array") && folder.join(text).is_file(),
+    };
+    if is_path { folder.join(text).display().to_string() } else { text.clone() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use super::*;
+
+    #[derive(clap::Args, Debug, PartialEq)]
+    struct Options {
+        #[arg(long)]
+        node: Option<String>,
+        #[arg(long)]
+        wave_speed: Option<f64>,
+        #[arg(long)]
+        model: Option<PathBuf>,
+        #[arg(long)]
+        mask: Vec<u32>,
+    }
+
+    fn options(text: &str, words: &[&str]) -> (Result<Options, String>, PathBuf) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("node.toml");
+        std::fs::write(&path, text).unwrap();
+        (read(&path, words.iter().map(Into::into)).map_err(|error| format!("{error:#}")), folder.path().into())
+    }
+
+    #[test]
+    fn options_win_over_the_file() {
+        let (read, folder) = options("node = 'a'\nwave_speed = 340\nmodel = 'm'\nmask = [1, 2]", &["--node", "b"]);
+        let model = Some(folder.join("m"));
+        assert_eq!(read, Ok(Options { node: Some("b".into()), wave_speed: Some(340.0), model, mask: vec![1, 2] }));
+    }
+
+    #[test]
+    fn a_mistake_is_put_down_to_its_line() {
+        for (text, expected) in [
+            ("node = 'a'\nnmae = 'b'", "node.toml line 2: unknown key 'nmae'"),
+            ("\n\nwave_speed = 'fast'", "node.toml line 3: invalid value 'fast'"),
+        ] {
+            let error = options(text, &[]).0.unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The running node: audio in as it happens, reports out to the server.
+
+#[cfg(feature = "capture")]
+mod capture;
+mod config;
+mod outbox;
+pub(crate) mod run;
+#[cfg(any(test, feature = "capture"))]
+mod sample_clock;
+mod uplink;
+
+use std::time::Duration;
+
+use tyto_common::program::now;
+use tyto_common::report::Name;
+use tyto_common::time::Time;
+use tyto_dsp::Format;
+use tyto_proto::ServerUrl;
+
+use crate::listener::{Hearing, Listener};
+use uplink::Uplink;
+
+/// Played audio comes in pieces of this length, as from a sound card.
+const PIECE: Duration = Duration::from_millis(10);
+
+/// A node that reports to a server, whether or not that is there yet.
+pub struct Node {
+    name: Name,
+    hearing: Hearing,
+    uplink: Uplink,
+}
+
+impl Node {
+    /// Starts to connect in the background.
+    pub fn start(name: Name, hearing: Hearing, server: ServerUrl) -> anyhow::Result<Self> {
+        let uplink = Uplink::start(&name, Vec::new(), server)?;
+        Ok(Self { name, hearing, uplink })
+    }
+
+    fn listener(&self, format: Format, start: Time) -> anyhow::Result<Listener> {
+        Listener::new(&self.name, &self.hearing, format, start)
+    }
+
+    /// For audio that is heard at its true pace from `start`. What lies in the past is heard at once.
+    pub fn player(&self, format: Format, start: Time) -> anyhow::Result<Player<'_>> {
+        Ok(Player { uplink: &self.uplink, listener: self.listener(format, start)?, format, start, frames: 0 })
+    }
+
+    /// Waits until the server has every report.
+    pub fn finish(self) {
+        self.uplink.finish();
+    }
+}
+
+/// Plays audio to a [`Node`].
+pub struct Player<'a> {
+    uplink: &'a Uplink,
+    listener: Listener,
+    format: Format,
+    start: Time,
+    frames: u64,
+}
+
+impl Player<'_> {
+    /// Returns once the last of these interleaved frames has been heard.
+    pub fn play(&mut self, interleaved: &[f32]) {
+        let Format { rate_hz, channels } = self.format;
+        let piece_frames = (f64::from(rate_hz) * PIECE.as_secs_f64()) as usize;
+        for piece in interleaved.chunks(piece_frames * channels) {
+            self.frames += (piece.len() / channels) as u64;
+            std::thread::sleep(self.start.plus_samples(self.frames, rate_hz).since(now()));
+            // Unlike a microphone, a recording can wait, so nothing of it need be dropped.
+            self.uplink.wait_for_room();
+            self.listener.push(piece, &mut |report| self.uplink.send(&report));
+        }
+    }
+
+    /// The audio has ended.
+    pub fn finish(self) {
+        self.listener.finish(&mut |report| self.uplink.send(&report));
+    }
+}

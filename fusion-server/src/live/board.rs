@@ -1,0 +1,233 @@
+//! The server's present state, and the stream of its changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use tyto_common::event::Event;
+use tyto_common::geo::Anchor;
+use tyto_common::report::Name;
+use tyto_common::site::{Node, Site};
+use tyto_common::track::Fix;
+use tyto_engine::Step;
+use tyto_proto::v1::{self, NodeStatus};
+
+/// A client that is this many posts behind, three to six seconds, gets a fresh snapshot instead.
+const MAX_LAG_POSTS: usize = 32;
+/// So many revisions of events are kept for clients that lag.
+const KEPT_EVENTS: usize = 10_000;
+/// So many different labels are remembered from what nodes offer.
+const MAX_LABELS: usize = 10_000;
+
+/// The kinds of thing that can be wrong with a node. It has at most one problem of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Concern {
+    Placement,
+    Clock,
+    BadReport,
+    Lateness,
+    ArrivalTimes,
+}
+
+/// What the nodes file says of a node.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Unlisted,
+    WithoutHeading,
+    Complete,
+}
+
+/// One change, shared by every client.
+pub(super) struct Post {
+    /// Counts up by one.
+    pub(super) serial: u64,
+    pub(super) update: v1::Update,
+}
+
+struct NodeEntry {
+    /// Its row of the nodes file.
+    listed: Option<Node>,
+    status: NodeStatus,
+    problems: BTreeMap<Concern, String>,
+}
+
+struct State {
+    serial: u64,
+    last_step: Arc<Post>,
+    events: VecDeque<(u64, v1::Event)>,
+    nodes: BTreeMap<Name, NodeEntry>,
+    /// They go out with the next step.
+    changed_nodes: BTreeSet<Name>,
+    /// In lower case. `None` until a node has connected.
+    offered_labels: Option<HashSet<String>>,
+}
+
+/// Where the workers and the links post, and clients read. Nobody holds its lock while waiting for anything.
+pub(super) struct Board {
+    anchor: Option<Anchor>,
+    state: Mutex<State>,
+    posts: broadcast::Sender<Arc<Post>>,
+}
+
+impl NodeEntry {
+    fn new(listed: Option<Node>) -> Self {
+        Self { listed, status: NodeStatus::Offline, problems: BTreeMap::new() }
+    }
+
+    fn to_wire(&self, name: &Name, anchor: Option<Anchor>) -> v1::Node {
+        let listed = self.listed.as_ref();
+        v1::Node {
+            name: name.to_string(),
+            status: self.status.into(),
+            fix: listed.map(|node| v1::Fix::new(&Fix { position_m: node.position_m, ..Fix::default() }, anchor)),
+            heading_deg: listed.and_then(|node| node.heading).map(|heading| heading.degrees()),
+            problems: self.problems.values().cloned().collect(),
+        }
+    }
+}
+
+impl Board {
+    pub(super) fn new(site: &Site) -> Self {
+        let state = State {
+            serial: 0,
+            last_step: Arc::new(Post { serial: 0, update: v1::Update::default() }),
+            events: VecDeque::new(),
+            nodes: site.nodes.iter().map(|node| (node.name.clone(), NodeEntry::new(Some(node.clone())))).collect(),
+            changed_nodes: BTreeSet::new(),
+            offered_labels: None,
+        };
+        Self { anchor: site.anchor, state: Mutex::new(state), posts: broadcast::Sender::new(MAX_LAG_POSTS) }
+    }
+
+    fn post(&self, state: &mut State, update: v1::Update) -> Arc<Post> {
+        state.serial += 1;
+        let post = Arc::new(Post { serial: state.serial, update });
+        // It fails only if there is no client.
+        let _ = self.posts.send(post.clone());
+        post
+    }
+
+    pub(super) fn post_step(&self, step: &Step) {
+        let mut update = v1::Update {
+            time_ns: step.time.nanos(),
+            tracks: step.tracks.iter().map(|track| v1::Track::new(track, self.anchor)).collect(),
+            lone_bearings: step.lone_bearings.iter().map(Into::into).collect(),
+            ..v1::Update::default()
+        };
+        let state = &mut *self.state.lock();
+        for name in std::mem::take(&mut state.changed_nodes) {
+            let Some(entry) = state.nodes.get(&name) else { continue };
+            update.nodes.push(entry.to_wire(&name, self.anchor));
+            if entry.listed.is_none() && entry.status == NodeStatus::Offline {
+                state.nodes.remove(&name);
+            }
+        }
+        state.last_step = self.post(state, update);
+    }
+
+    pub(super) fn post_events(&self, events: &[Event]) {
+        if events.is_empty() {
+            return;
+        }
+        let events = events.iter().map(|event| v1::Event::new(event, self.anchor)).collect();
+        let state = &mut *self.state.lock();
+        let update = v1::Update { time_ns: state.last_step.update.time_ns, events, ..v1::Update::default() };
+        let post = self.post(state, update);
+        state.events.extend(post.update.events.iter().map(|event| (post.serial, event.clone())));
+        state.events.drain(..state.events.len().saturating_sub(KEPT_EVENTS));
+    }
+
+    /// The present state, and every post after it. A client that lagged names the last post that it saw.
+    pub(super) fn subscribe(&self, seen: Option<u64>) -> (Post, broadcast::Receiver<Arc<Post>>) {
+        let state = self.state.lock();
+        let step = &state.last_step.update;
+        let missed = state.events.iter().filter(|(serial, _)| seen.is_some_and(|seen| *serial > seen));
+        let update = v1::Update {
+            time_ns: step.time_ns,
+            snapshot: true,
+            lagged: seen.is_some(),
+            tracks: step.tracks.clone(),
+            events: missed.map(|(_, event)| event.clone()).collect(),
+            nodes: state.nodes.iter().map(|(name, entry)| entry.to_wire(name, self.anchor)).collect(),
+            lone_bearings: step.lone_bearings.clone(),
+            warnings: Vec::new(),
+        };
+        (Post { serial: state.serial, update }, self.posts.subscribe())
+    }
+
+    pub(super) fn standing(&self, node: &Name) -> Standing {
+        match self.state.lock().nodes.get(node).and_then(|entry| entry.listed.as_ref()) {
+            None => Standing::Unlisted,
+            Some(Node { heading: None, .. }) => Standing::WithoutHeading,
+            Some(_) => Standing::Complete,
+        }
+    }
+
+    fn change_node(&self, node: &Name, change: impl FnOnce(&mut NodeEntry)) {
+        let mut state = self.state.lock();
+        change(state.nodes.entry(node.clone()).or_insert_with(|| NodeEntry::new(None)));
+        state.changed_nodes.insert(node.clone());
+    }
+
+    pub(super) fn set_status(&self, node: &Name, status: NodeStatus) {
+        self.change_node(node, |entry| entry.status = status);
+    }
+
+    pub(super) fn set_problem(&self, node: &Name, concern: Concern, problem: Option<String>) {
+        self.change_node(node, |entry| match problem {
+            Some(problem) => drop(entry.problems.insert(concern, problem)),
+            None => drop(entry.problems.remove(&concern)),
+        });
+    }
+
+    pub(super) fn offer_labels(&self, labels: &[String]) {
+        let mut state = self.state.lock();
+        let offered = state.offered_labels.get_or_insert_default();
+        let room = MAX_LABELS.saturating_sub(offered.len());
+        offered.extend(labels.iter().take(room).map(|label| label.to_lowercase()));
+    }
+
+    /// Whether nodes have connected, and none of them has offered this label, which is in lower case.
+    pub(super) fn lacks_label(&self, label: &str) -> bool {
+        self.state.lock().offered_labels.as_ref().is_some_and(|offered| !offered.contains(label))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tyto_common::time::Time;
+
+    use super::*;
+
+    fn event(id: &str) -> Event {
+        let (time, fix, nodes) = (Time::ZERO, Fix::default(), Vec::new());
+        let id = id.into();
+        Event { time, id, revision: 1, withdrawn: false, fix, time_sigma_s: 0.0, level_db: None, label: None, nodes }
+    }
+
+    #[test]
+    fn a_client_that_stops_reading_holds_up_nobody_and_misses_no_event() {
+        let board = Board::new(&Site::default());
+        board.post_events(&[event("before")]);
+        let (first, mut posts) = board.subscribe(None);
+        assert!(first.update.snapshot && !first.update.lagged && first.update.events.is_empty());
+
+        board.post_events(&[event("missed")]);
+        (0..10 * MAX_LAG_POSTS).for_each(|_| board.post_step(&Step::default()));
+        assert!(matches!(posts.try_recv(), Err(broadcast::error::TryRecvError::Lagged(_))));
+        let (fresh, _) = board.subscribe(Some(first.serial));
+        assert!(fresh.update.snapshot && fresh.update.lagged);
+        assert_eq!(fresh.update.events.iter().map(|event| &event.id).collect::<Vec<_>>(), ["missed"]);
+    }
+
+    #[test]
+    fn a_node_that_is_not_listed_is_forgotten_once_it_has_gone() {
+        let (board, name) = (Board::new(&Site::default()), Name::from("stray"));
+        for (status, nodes) in [(NodeStatus::Listening, 1), (NodeStatus::Offline, 0)] {
+            board.set_status(&name, status);
+            board.post_step(&Step::default());
+            assert_eq!(board.subscribe(None).0.update.nodes.len(), nodes);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The service that nodes call.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tyto_common::program::now;
+use tyto_common::report::{Name, check_name};
+use tyto_proto::v1::node_message::Content;
+use tyto_proto::{MAX_BATCH_REPORTS, cause_of, v1};
+
+use super::board::{Board, Standing};
+use super::link::{Link, Outcome};
+use super::workers::Intake;
+
+/// How often a node is answered, and its link looked at.
+const TICK: Duration = Duration::from_secs(1);
+/// After so many reports and messages in one tick, a node's connection is not read until the next.
+const MAX_PER_TICK: usize = 1000;
+/// How long a new call may take to say hello.
+const HELLO_WITHIN: Duration = Duration::from_secs(10);
+/// So many nodes that the nodes file does not list may be connected at once.
+const MAX_UNLISTED: usize = 1000;
+
+type Replies = mpsc::Sender<Result<v1::ServerMessage, Status>>;
+
+/// The listed nodes that have ever connected, and the unlisted ones that are connected now.
+#[derive(Default)]
+struct Roster {
+    links: HashMap<Name, Arc<Mutex<Link>>>,
+    unlisted: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Service {
+    board: Arc<Board>,
+    intake: Arc<Intake>,
+    roster: Arc<Mutex<Roster>>,
+}
+
+/// One node's call.
+struct Call {
+    service: Service,
+    node: Name,
+    link: Arc<Mutex<Link>>,
+    turn: u64,
+    outcome: Outcome,
+}
+
+impl Service {
+    pub(super) fn new(board: Arc<Board>, intake: Arc<Intake>) -> Self {
+        Self { board, intake, roster: Arc::default() }
+    }
+
+    fn admit(&self, hello: &v1::Hello) -> Result<Call, Status> {
+        check_name("node", &hello.node).map_err(Status::invalid_argument)?;
+        hello.labels.iter().try_for_each(|label| check_name("label", label)).map_err(Status::invalid_argument)?;
+        let (node, mut roster) = (Name::from(hello.node.as_str()), self.roster.lock());
+        if !roster.links.contains_key(&node) {
+            let standing = self.board.standing(&node);
+            if standing == Standing::Unlisted && roster.unlisted >= MAX_UNLISTED {
+                return Err(Status::resource_exhausted(format!("{MAX_UNLISTED} unknown nodes are already connected")));
+            }
+            roster.unlisted += usize::from(standing == Standing::Unlisted);
+            roster.links.insert(node.clone(), Arc::new(Mutex::new(Link::new(node.clone(), standing))));
+        }
+        let (link, mut outcome) = (roster.links[&node].clone(), Outcome::default());
+        let mut held = link.lock();
+        let taken = || Status::already_exists(format!("another node named '{node}' is already connected"));
+        let turn = held.open(hello.boot_id, now(), &mut outcome).ok_or_else(taken)?;
+        self.board.offer_labels(&hello.labels);
+        self.pass_on(&node, &mut outcome);
+        drop(held);
+        Ok(Call { service: self.clone(), node, link, turn, outcome })
+    }
+
+    /// Call it with the node's link locked, so that what two of its connections say stays in order.
+    fn pass_on(&self, node: &Name, outcome: &mut Outcome) {
+        self.intake.take(&mut outcome.reports);
+        for (concern, problem) in outcome.problems.drain(..) {
+            problem.iter().for_each(|problem| tracing::warn!("node '{node}': {problem}"));
+            self.board.set_problem(node, concern, problem);
+        }
+        if let Some(status) = outcome.status.take() {
+            self.board.set_status(node, status);
+        }
+    }
+}
+
+impl Call {
+    /// Fails if a newer connection of the node has taken over.
+    fn with_link<T>(&mut self, act: impl FnOnce(&mut Link, &mut Outcome) -> T) -> Result<T, Status> {
+        let mut link = self.link.lock();
+        if link.turn() != self.turn {
+            return Err(Status::aborted("a newer connection of this node has taken over"));
+        }
+        let result = act(&mut link, &mut self.outcome);
+        self.service.pass_on(&self.node, &mut self.outcome);
+        Ok(result)
+    }
+
+    async fn answer(&mut self, replies: &Replies) -> Result<(), Status> {
+        let Some(message) = self.with_link(|link, outcome| link.tick(now(), outcome))? else { return Ok(()) };
+        let sent = replies.send_timeout(Ok(message), TICK).await;
+        sent.map_err(|_| Status::resource_exhausted("the node does not read its acknowledgements"))
+    }
+
+    async fn converse(&mut self, mut messages: Streaming<v1::NodeMessage>, replies: &Replies) -> Result<(), Status> {
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut count = 0;
+        loop {
+            tokio::select! {
+                // Reports that are waiting go first, or a server that was held up would take its nodes for stalled.
+                biased;
+                message = messages.message(), if count < MAX_PER_TICK => {
+                    let Some(message) = message? else { return self.answer(replies).await };
+                    let batch = batch_of(message)?;
+                    count += batch.reports.len().max(1);
+                    self.with_link(|link, outcome| link.take(batch, now(), outcome))?;
+                }
+                _ = ticks.tick() => {
+                    count = 0;
+                    self.answer(replies).await?;
+                }
+            }
+        }
+    }
+
+    fn hang_up(mut self, ending: &Result<(), Status>) {
+        let roster = self.service.roster.clone();
+        let mut roster = roster.lock();
+        let Ok(is_listed) = self.with_link(|link, outcome| {
+            link.close(outcome);
+            link.is_listed()
+        }) else {
+            return;
+        };
+        if !is_listed {
+            roster.links.remove(&self.node);
+            roster.unlisted -= 1;
+        }
+        drop(roster);
+        match ending {
+            Ok(()) => tracing::info!("node '{}' has left", self.node),
+            Err(status) => tracing::warn!("node '{}' is lost: {}", self.node, cause_of(status)),
+        }
+    }
+}
+
+fn batch_of(message: v1::NodeMessage) -> Result<v1::Batch, Status> {
+    match message.content {
+        Some(Content::Batch(batch)) if batch.reports.len() <= MAX_BATCH_REPORTS => Ok(batch),
+        _ => Err(Status::invalid_argument(format!("a batch of at most {MAX_BATCH_REPORTS} reports was expected"))),
+    }
+}
+
+#[tonic::async_trait]
+impl v1::ingest_server::Ingest for Service {
+    type StreamReportsStream = ReceiverStream<Result<v1::ServerMessage, Status>>;
+
+    async fn stream_reports(
+        &self,
+        request: Request<Streaming<v1::NodeMessage>>,
+    ) -> Result<Response<Self::StreamReportsStream>, Status> {
+        let mut messages = request.into_inner();
+        let first = tokio::time::timeout(HELLO_WITHIN, messages.message()).await.unwrap_or(Ok(None))?;
+        let Some(Content::Hello(hello)) = first.and_then(|message| message.content) else {
+            return Err(Status::invalid_argument("a node's first message must be a Hello"));
+        };
+        let refused = |status: &Status| tracing::warn!("a node is refused: {}", status.message());
+        let mut call = self.admit(&hello).inspect_err(refused)?;
+        tracing::info!("node '{}' has connected", call.node);
+        let (replies, receiver) = mpsc::channel(2);
+        tokio::spawn(async move {
+            let ending = call.converse(messages, &replies).await;
+            call.hang_up(&ending);
+            if let Err(status) = ending {
+                let _ = replies.try_send(Err(status));
+            }
+        });
+        Ok(Response::new(receiver.into()))
+    }
+}

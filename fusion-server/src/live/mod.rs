@@ -1,0 +1,99 @@
+//! The running server.
+//!
+//! Each node's connection (`ingest`) is judged by its `link` and feeds two `workers`, the tracker and the locator.
+//! They post their results on the `board`, from which each client of the `api` gets its own `view`. Every hand-over
+//! is one that cannot block the giver.
+
+mod api;
+mod board;
+mod ingest;
+mod link;
+mod view;
+mod workers;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpSocket;
+use tonic::transport::server::TcpIncoming;
+use tyto_proto::v1::fusion_server::FusionServer;
+use tyto_proto::v1::ingest_server::IngestServer;
+
+use crate::config::Setup;
+use board::Board;
+pub(crate) use workers::Intake;
+use workers::Workers;
+
+/// Connections that the kernel holds for us, as when a whole network comes back at once.
+const BACKLOG: u32 = 4096;
+/// The largest message that a node or a client may send.
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// A connection that has carried nothing for this long is probed, and dropped if it does not answer within as long.
+const PROBE_AFTER: std::time::Duration = std::time::Duration::from_secs(20);
+
+/// A server that has its address and is tracking, but answers nobody until it is run.
+pub struct Server {
+    incoming: TcpIncoming,
+    address: SocketAddr,
+    board: Arc<Board>,
+    workers: Workers,
+}
+
+impl Server {
+    /// Must be called within a tokio runtime. Port 0 takes any free one.
+    pub fn bind(setup: Setup, address: SocketAddr) -> anyhow::Result<Self> {
+        ensure!(
+            address.ip().is_loopback(),
+            "{address} is not a loopback address. The server has no authentication, so anyone who reached it could \
+             read and forge reports; listen on 127.0.0.1, and bring other machines in through an SSH tunnel"
+        );
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let listener = listen().with_context(|| format!("cannot listen on {address}"))?;
+        let address = listener.local_addr()?;
+        let board = Arc::new(Board::new(&setup.site));
+        let workers = Workers::start(setup, &board)?;
+        Ok(Self { incoming: TcpIncoming::from(listener).with_nodelay(Some(true)), address, board, workers })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub(crate) fn intake(&self) -> Arc<Intake> {
+        self.workers.intake()
+    }
+
+    /// Serves until it is dropped, or fails.
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        let ingest = IngestServer::new(ingest::Service::new(self.board.clone(), self.intake()));
+        let fusion = FusionServer::new(api::Service::new(self.board.clone(), self.intake()));
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_serving::<IngestServer<ingest::Service>>().await;
+        reporter.set_serving::<FusionServer<api::Service>>().await;
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(tyto_proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let serving = tonic::transport::Server::builder()
+            .http2_keepalive_interval(Some(PROBE_AFTER))
+            .http2_keepalive_timeout(Some(PROBE_AFTER))
+            .add_service(ingest.max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(fusion.max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(health)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .serve_with_incoming(self.incoming);
+        tokio::select! {
+            served = serving => Ok(served?),
+            () = self.workers.failed() => anyhow::bail!("the tracker or the locator has stopped"),
+        }
+    }
+}

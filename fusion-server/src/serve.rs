@@ -1,0 +1,62 @@
+//! `tyto-fusion serve`: the server as a program.
+
+use std::net::ToSocketAddrs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, anyhow};
+use tyto_common::program;
+
+use crate::config::SiteArgs;
+use crate::live::{Intake, Server};
+
+/// How often the weather file is looked at.
+const WEATHER_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    site: SiteArgs,
+    /// Where nodes and clients reach the gRPC services; a loopback address [default: 127.0.0.1:7180]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// A TOML file of temperature_c and wind_mps, read again whenever it changes
+    #[arg(long, value_name = "FILE")]
+    weather: Option<PathBuf>,
+}
+
+#[tokio::main]
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let resolved = args.site.resolve()?;
+    let listen = args.listen.or(resolved.file.listen).unwrap_or(tyto_proto::DEFAULT_ADDRESS.into());
+    let address = listen.to_socket_addrs().ok().and_then(Iterator::min);
+    let address = address.with_context(|| format!("'{listen}' is not an address such as 127.0.0.1:7180"))?;
+    // Each node holds a connection, and the usual soft limit is 1,024 files.
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let nodes = resolved.setup.site.nodes.len();
+    let server = Server::bind(resolved.setup, address)?;
+    if let Some(path) = args.weather.or(resolved.file.weather) {
+        let (intake, mut seen) = (server.intake(), modified(&path));
+        read_weather(&path, &intake)?;
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(WEATHER_PERIOD).await;
+                if std::mem::replace(&mut seen, modified(&path)) != seen
+                    && let Err(error) = read_weather(&path, &intake)
+                {
+                    tracing::warn!("the weather stays as it was: {error:#}");
+                }
+            }
+        });
+    }
+    tracing::info!("serving {nodes} nodes, with gRPC on {}", server.address());
+    server.run().await
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|facts| facts.modified()).ok()
+}
+
+fn read_weather(path: &Path, intake: &Intake) -> anyhow::Result<()> {
+    intake.set_air(program::read_toml(path)?).map_err(|cause| anyhow!("{}: {cause}", path.display()))
+}

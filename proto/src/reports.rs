@@ -1,0 +1,177 @@
+//! Reports to and from the wire.
+
+use tyto_common::angle::Azimuth;
+use tyto_common::report::{Bearing, Content, Direction, Label, Name, Onset, Report, Sound};
+use tyto_common::time::Time;
+
+use crate::v1;
+
+pub(crate) fn narrow(number: Option<f64>) -> Option<f32> {
+    number.map(|number| number as f32)
+}
+
+impl From<&Label> for v1::Label {
+    fn from(label: &Label) -> Self {
+        Self { name: label.name.to_string(), confidence: label.confidence as f32 }
+    }
+}
+
+impl From<v1::Label> for Label {
+    fn from(label: v1::Label) -> Self {
+        Self { name: label.name.into(), confidence: label.confidence.into() }
+    }
+}
+
+impl From<Direction> for v1::Direction {
+    fn from(direction: Direction) -> Self {
+        Self {
+            azimuth_deg: direction.azimuth.degrees() as f32,
+            elevation_deg: narrow(direction.elevation_deg),
+            sigma_deg: narrow(direction.sigma_deg),
+            elevation_sigma_deg: narrow(direction.elevation_sigma_deg),
+            axis_deg: narrow(direction.axis.map(Azimuth::degrees)),
+        }
+    }
+}
+
+impl From<v1::Direction> for Direction {
+    fn from(direction: v1::Direction) -> Self {
+        Self {
+            azimuth: Azimuth::from_degrees(direction.azimuth_deg.into()),
+            elevation_deg: direction.elevation_deg.map(f64::from),
+            sigma_deg: direction.sigma_deg.map(f64::from),
+            elevation_sigma_deg: direction.elevation_sigma_deg.map(f64::from),
+            axis: direction.axis_deg.map(|degrees| Azimuth::from_degrees(degrees.into())),
+        }
+    }
+}
+
+impl From<&Sound> for v1::Sound {
+    fn from(sound: &Sound) -> Self {
+        Self { id: sound.id, level_db: narrow(sound.level_db), label: sound.label.as_ref().map(Into::into) }
+    }
+}
+
+impl From<v1::Sound> for Sound {
+    fn from(sound: v1::Sound) -> Self {
+        Self { id: sound.id, level_db: sound.level_db.map(f64::from), label: sound.label.map(Into::into) }
+    }
+}
+
+impl From<&Content> for v1::report::Content {
+    fn from(content: &Content) -> Self {
+        let bearing = |Bearing { direction, sound }: &Bearing| v1::Bearing {
+            direction: Some((*direction).into()),
+            sound: Some(sound.into()),
+        };
+        match content {
+            Content::Bearings(all) => Self::Bearings(v1::Bearings { bearings: all.iter().map(bearing).collect() }),
+            Content::Onset(onset) => Self::Onset(v1::Onset {
+                direction: onset.direction.map(Into::into),
+                sound: Some((&onset.sound).into()),
+                time_sigma_s: narrow(onset.time_sigma_s),
+                event: onset.event.as_deref().map(Into::into),
+            }),
+            Content::Labels { sound, labels } => {
+                Self::Labels(v1::SoundLabels { sound: *sound, labels: labels.iter().map(Into::into).collect() })
+            }
+            Content::Offline => Self::Offline(v1::Offline {}),
+        }
+    }
+}
+
+impl TryFrom<v1::report::Content> for Content {
+    type Error = &'static str;
+
+    fn try_from(content: v1::report::Content) -> Result<Self, Self::Error> {
+        use v1::report::Content as Wire;
+        let bearing = |v1::Bearing { direction, sound }| {
+            let direction = direction.ok_or("a bearing has no direction")?.into();
+            Ok::<_, Self::Error>(Bearing { direction, sound: sound.unwrap_or_default().into() })
+        };
+        Ok(match content {
+            Wire::Bearings(all) => Self::Bearings(all.bearings.into_iter().map(bearing).collect::<Result<_, _>>()?),
+            Wire::Onset(onset) => Self::Onset(Onset {
+                direction: onset.direction.map(Into::into),
+                sound: onset.sound.unwrap_or_default().into(),
+                time_sigma_s: onset.time_sigma_s.map(f64::from),
+                event: onset.event.map(Into::into),
+            }),
+            Wire::Labels(v1::SoundLabels { sound, labels }) => {
+                Self::Labels { sound, labels: labels.into_iter().map(Into::into).collect() }
+            }
+            Wire::Offline(_) => Self::Offline,
+        })
+    }
+}
+
+impl v1::Report {
+    /// The wire form. The node's name travels once, in its `Hello`.
+    pub fn new(sequence: u64, time: Time, content: &Content) -> Self {
+        Self { sequence, time_ns: time.nanos(), content: Some(content.into()) }
+    }
+
+    /// What `node` has said, or the first value in it that cannot be right.
+    pub fn checked(self, node: &Name) -> Result<Report, String> {
+        let time = Time::from_nanos(self.time_ns);
+        if !time.is_possible() {
+            return Err(format!("{time} is an impossible time"));
+        }
+        let content = Content::try_from(self.content.ok_or("it has no content")?)?;
+        content.check()?;
+        Ok(Report { node: node.clone(), time, content })
+    }
+}
+
+impl From<v1::Hello> for v1::NodeMessage {
+    fn from(hello: v1::Hello) -> Self {
+        Self { content: Some(v1::node_message::Content::Hello(hello)) }
+    }
+}
+
+impl v1::NodeMessage {
+    /// Reports that leave the node at `sent`, by its clock.
+    pub fn batch(reports: Vec<v1::Report>, sent: Time) -> Self {
+        let batch = v1::Batch { reports, sent_time_ns: Some(sent.nanos()) };
+        Self { content: Some(v1::node_message::Content::Batch(batch)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent_and_received(time: Time, content: &Content) -> Result<Content, String> {
+        v1::Report::new(0, time, content).checked(&"gate".into()).map(|report| report.content)
+    }
+
+    #[test]
+    fn every_kind_of_report_comes_through() {
+        let direction = Direction {
+            azimuth: Azimuth::from_degrees(12.5),
+            elevation_deg: Some(-3.0),
+            sigma_deg: Some(1.5),
+            elevation_sigma_deg: Some(4.0),
+            axis: Some(Azimuth::from_degrees(90.0)),
+        };
+        let label = Label { name: "dog".into(), confidence: 0.75 };
+        let sound = Sound { id: Some(7), level_db: Some(-30.5), label: Some(label.clone()) };
+        for content in [
+            Content::Bearings(Vec::new()),
+            Content::Bearings(vec![Bearing { direction, sound: sound.clone() }, Bearing::default()]),
+            Content::Onset(Onset { direction: None, sound, time_sigma_s: Some(0.25), event: Some("shot".into()) }),
+            Content::Labels { sound: 7, labels: vec![label] },
+            Content::Offline,
+        ] {
+            assert_eq!(sent_and_received(Time::ZERO, &content), Ok(content));
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_right_is_named() {
+        let direction = Direction { azimuth: Azimuth::from_degrees(f64::NAN), ..Direction::default() };
+        let nan = Content::Bearings(vec![Bearing { direction, ..Bearing::default() }]);
+        assert_eq!(sent_and_received(Time::ZERO, &nan), Err("azimuth_deg is NaN or infinite".into()));
+        assert!(sent_and_received(Time::from_nanos(i64::MAX), &Content::Offline).unwrap_err().contains("impossible"));
+    }
+}

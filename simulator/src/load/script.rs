@@ -1,0 +1,81 @@
+//! What each node of a folder says, with the empty reports that a file leaves out.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tyto_common::observations::read_reports;
+use tyto_common::report::{Content, Name, REPORT_PERIOD};
+use tyto_common::site::Site;
+use tyto_common::time::Time;
+
+/// One node's rows, in order of time.
+pub(super) type Rows = Vec<(Time, Content)>;
+
+/// A folder's rows by node.
+pub(super) struct Scripts {
+    pub(super) nodes: BTreeMap<Name, Rows>,
+    /// The whole second before the first row, and the time of the last.
+    pub(super) span: (Time, Time),
+}
+
+impl Scripts {
+    /// A node of `nodes.csv` that has no rows is silent throughout.
+    pub(super) fn read(folder: &Path) -> Result<Self> {
+        let (path, mut bad_row) = (folder.join("observations.csv"), None);
+        let reports = read_reports(&[&path], |error| bad_row = bad_row.take().or(Some(error)))?;
+        bad_row.map_or(Ok(()), Err)?;
+        let (first, last) =
+            reports.first().zip(reports.last()).with_context(|| format!("{} is empty", path.display()))?;
+        let span = (first.time.floor_to(Duration::from_secs(1)), last.time);
+        let mut nodes = BTreeMap::<_, Rows>::new();
+        for report in reports {
+            nodes.entry(report.node).or_default().push((report.time, report.content));
+        }
+        if folder.join("nodes.csv").exists() {
+            for node in Site::read(&folder.join("nodes.csv"))?.nodes {
+                // Out of step with one another, as real nodes' packets are.
+                let first = span.0 + REPORT_PERIOD.mul_f64((nodes.len() % 100) as f64 / 100.0);
+                nodes.entry(node.name).or_insert_with(|| vec![(first, Content::Bearings(Vec::new()))]);
+            }
+        }
+        Ok(Self { nodes, span })
+    }
+}
+
+/// The rows, with an empty report wherever a listening node would have sent one, and `Offline` at the end.
+pub(super) fn with_silence(rows: Rows, end: Time) -> impl Iterator<Item = (Time, Content)> {
+    let closing = (rows.last().is_some_and(|(_, last)| *last != Content::Offline))
+        .then_some((end + REPORT_PERIOD / 2, Content::Offline));
+    let (mut rows, mut due) = (rows.into_iter().chain(closing).peekable(), None::<Time>);
+    std::iter::from_fn(move || {
+        let next_row = rows.peek()?.0;
+        let (time, content) = match due {
+            Some(due) if due + REPORT_PERIOD / 2 <= next_row => (due, Content::Bearings(Vec::new())),
+            _ => rows.next()?,
+        };
+        due = match content {
+            Content::Offline => None,
+            Content::Bearings(_) => Some(time + REPORT_PERIOD),
+            _ => due.or(Some(time + REPORT_PERIOD)).map(|due| due.max(time)),
+        };
+        Some((time, content))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use tyto_common::report::Bearing;
+
+    use super::*;
+
+    #[test]
+    fn silence_is_filled_in_only_while_the_node_listens() {
+        let heard = || Content::Bearings(vec![Bearing::default()]);
+        let rows = [(0.05, heard()), (0.65, heard()), (0.7, Content::Offline), (2.0, heard())];
+        let rows = rows.into_iter().map(|(time_s, content)| (Time::from_seconds(time_s), content)).collect();
+        let times: Vec<_> = with_silence(rows, Time::from_seconds(2.3)).map(|(time, _)| time.seconds()).collect();
+        assert_eq!(times, [0.05, 0.25, 0.45, 0.65, 0.7, 2.0, 2.2, 2.4]);
+    }
+}

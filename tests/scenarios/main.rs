@@ -1,0 +1,14 @@
+//! Scenarios over the real programs and sockets.
+//!
+//! They build the programs themselves, unless `TYTO_BIN` names a folder that holds them. Those marked `ignore` need
+//! more than Rust, and `.ci/run` runs them.
+
+#![allow(clippy::unwrap_used)]
+
+mod capture;
+mod clients;
+mod faults;
+mod files;
+mod network;
+mod process;
+mod site;

@@ -1,1 +1,0 @@
-//! End-to-end scenarios over Tyto's real programs and sockets.
