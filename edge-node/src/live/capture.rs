@@ -45,6 +45,9 @@ pub(super) fn run(node: &Node, args: &DeviceArgs) -> anyhow::Result<()> {
     let needed = node.hearing.array.as_ref().map_or(1, channels);
     let mut last_cause = String::new();
     loop {
+        // ALSA would print its own complaints at every try. Each call drops those that were kept from the last.
+        #[cfg(target_os = "linux")]
+        let _ = alsa::Output::local_error_handler();
         let cause = match find(args.device.as_deref()).and_then(|device| open(&device, args, needed)) {
             Ok((_stream, format, messages)) => {
                 last_cause.clear();

@@ -46,9 +46,15 @@ impl Node {
         Ok(Player { uplink: &self.uplink, listener: self.listener(format, start)?, format, start, frames: 0 })
     }
 
-    /// Waits until the server has every report.
+    /// Waits until the server has every report, and hangs up.
     pub fn finish(self) {
-        self.uplink.finish();
+        self.uplink.wait_until_delivered();
+        self.hang_up();
+    }
+
+    /// Takes its leave of the server, whether or not that has every report.
+    pub fn hang_up(self) {
+        self.uplink.hang_up();
     }
 }
 

@@ -65,9 +65,12 @@ impl Uplink {
         self.wait_until(Outbox::has_room);
     }
 
-    /// Waits until the server has every report, and takes its leave.
-    pub(super) fn finish(self) {
+    pub(super) fn wait_until_delivered(&self) {
         self.wait_until(Outbox::is_empty);
+    }
+
+    /// Returns once the server has been told.
+    pub(super) fn hang_up(self) {
         drop(self.hang_up);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }

@@ -11,6 +11,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tyto_common::program::now;
 use tyto_common::report::{Name, check_name};
+use tyto_common::site::Corrections;
 use tyto_proto::v1::node_message::Content;
 use tyto_proto::{MAX_BATCH_REPORTS, cause_of, v1};
 
@@ -40,6 +41,7 @@ struct Roster {
 pub(super) struct Service {
     board: Arc<Board>,
     intake: Arc<Intake>,
+    corrections: Arc<Corrections>,
     roster: Arc<Mutex<Roster>>,
 }
 
@@ -53,8 +55,8 @@ struct Call {
 }
 
 impl Service {
-    pub(super) fn new(board: Arc<Board>, intake: Arc<Intake>) -> Self {
-        Self { board, intake, roster: Arc::default() }
+    pub(super) fn new(board: Arc<Board>, intake: Arc<Intake>, corrections: Corrections) -> Self {
+        Self { board, intake, corrections: Arc::new(corrections), roster: Arc::default() }
     }
 
     fn admit(&self, hello: &v1::Hello) -> Result<Call, Status> {
@@ -113,7 +115,7 @@ impl Call {
     async fn converse(&mut self, mut messages: Streaming<v1::NodeMessage>, replies: &Replies) -> Result<(), Status> {
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut count = 0;
+        let (mut count, corrections) = (0, self.service.corrections.clone());
         loop {
             tokio::select! {
                 // Reports that are waiting go first, or a server that was held up would take its nodes for stalled.
@@ -122,7 +124,7 @@ impl Call {
                     let Some(message) = message? else { return self.answer(replies).await };
                     let batch = batch_of(message)?;
                     count += batch.reports.len().max(1);
-                    self.with_link(|link, outcome| link.take(batch, now(), outcome))?;
+                    self.with_link(|link, outcome| link.take(batch, now(), &corrections, outcome))?;
                 }
                 _ = ticks.tick() => {
                     count = 0;

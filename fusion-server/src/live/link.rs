@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rangemap::RangeInclusiveSet;
 use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
+use tyto_common::site::Corrections;
 use tyto_common::time::Time;
 use tyto_engine::{MAX_LATENESS, Refusal};
 use tyto_proto::v1::{self, NodeStatus};
@@ -123,12 +124,19 @@ impl Link {
         }
     }
 
-    pub(super) fn take(&mut self, batch: v1::Batch, now: Time, outcome: &mut Outcome) {
+    /// Known faults are taken out first, and only then is a time judged.
+    pub(super) fn take(&mut self, batch: v1::Batch, now: Time, corrections: &Corrections, outcome: &mut Outcome) {
+        let corrected = |mut report| {
+            corrections.apply(&mut report);
+            report
+        };
         self.last_message = now;
         if !self.is_listed() {
             self.raise(Concern::Placement, outcome, || format!("unknown node: {}", Refusal::UnknownNode));
         }
-        let ahead_s = batch.sent_time_ns.map_or(0.0, |sent| Time::from_nanos(sent).seconds_since(now));
+        let sent =
+            |time_ns| Report { node: self.node.clone(), time: Time::from_nanos(time_ns), content: Content::Offline };
+        let ahead_s = batch.sent_time_ns.map_or(0.0, |time_ns| corrected(sent(time_ns)).time.seconds_since(now));
         if ahead_s > CLOCK_TOLERANCE_S {
             self.raise(Concern::Clock, outcome, || format!("its clock is {ahead_s:.1} s ahead of the server's"));
         } else if ahead_s < -CLOCK_TOLERANCE_S {
@@ -142,7 +150,7 @@ impl Link {
                 continue;
             }
             self.received.insert(sequence..=sequence);
-            match report.checked(&self.node).and_then(|report| not_ahead(report, now)) {
+            match report.checked(&self.node).and_then(|report| not_ahead(corrected(report), now)) {
                 Ok(report) => self.pass_on(report, now, outcome),
                 Err(cause) => self.raise(Concern::BadReport, outcome, || format!("a report is not used: {cause}")),
             }
@@ -214,7 +222,7 @@ mod tests {
     fn hear(link: &mut Link, sequence: u64, time_s: f64, now_s: f64) -> Outcome {
         let reports = vec![v1::Report::new(sequence, at(time_s), &Content::Bearings(Vec::new()))];
         let mut outcome = Outcome::default();
-        link.take(v1::Batch { reports, sent_time_ns: None }, at(now_s), &mut outcome);
+        link.take(v1::Batch { reports, sent_time_ns: None }, at(now_s), &Corrections::default(), &mut outcome);
         outcome
     }
 

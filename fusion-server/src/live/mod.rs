@@ -17,6 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use tokio::net::TcpSocket;
 use tonic::transport::server::TcpIncoming;
+use tyto_common::site::Corrections;
 use tyto_proto::v1::fusion_server::FusionServer;
 use tyto_proto::v1::ingest_server::IngestServer;
 
@@ -37,6 +38,7 @@ pub struct Server {
     incoming: TcpIncoming,
     address: SocketAddr,
     board: Arc<Board>,
+    corrections: Corrections,
     workers: Workers,
 }
 
@@ -56,9 +58,15 @@ impl Server {
         };
         let listener = listen().with_context(|| format!("cannot listen on {address}"))?;
         let address = listener.local_addr()?;
-        let board = Arc::new(Board::new(&setup.site));
+        let (board, corrections) = (Arc::new(Board::new(&setup.site)), Corrections::new(&setup.site));
         let workers = Workers::start(setup, &board)?;
-        Ok(Self { incoming: TcpIncoming::from(listener).with_nodelay(Some(true)), address, board, workers })
+        Ok(Self {
+            incoming: TcpIncoming::from(listener).with_nodelay(Some(true)),
+            address,
+            board,
+            corrections,
+            workers,
+        })
     }
 
     /// Where it listens.
@@ -72,8 +80,9 @@ impl Server {
 
     /// Serves until it is dropped, or fails.
     pub async fn run(mut self) -> anyhow::Result<()> {
-        let ingest = IngestServer::new(ingest::Service::new(self.board.clone(), self.intake()));
-        let fusion = FusionServer::new(api::Service::new(self.board.clone(), self.intake()));
+        let ingest =
+            IngestServer::new(ingest::Service::new(self.board.clone(), self.workers.intake(), self.corrections));
+        let fusion = FusionServer::new(api::Service::new(self.board.clone(), self.workers.intake()));
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<IngestServer<ingest::Service>>().await;
         reporter.set_serving::<FusionServer<api::Service>>().await;

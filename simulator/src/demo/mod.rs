@@ -4,10 +4,13 @@ mod map;
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use console::Term;
+use tokio::task::JoinSet;
 use tyto_common::program::now;
 use tyto_common::time::Time;
 use tyto_common::track::{Track, TrackStatus};
@@ -43,16 +46,17 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
 
     let renderers = (0..world.nodes().len()).map(|index| world.renderer(index)).collect::<Result<Vec<_>, _>>()?;
     let start = (now() + SECOND / 2).ceil_to(SECOND);
+    let (stop, mut nodes) = (Arc::new(AtomicBool::new(false)), JoinSet::new());
     for (place, renderer) in world.site().nodes.into_iter().zip(renderers) {
         let hearing = Hearing { array: Some(world.array().clone()), ..Hearing::default() };
-        let (node, rate_hz) = (Node::start(place.name, hearing, url.clone())?, world.rate_hz());
-        // The nodes go on until the program ends.
-        std::thread::spawn(move || play(&node, renderer, rate_hz, start).inspect_err(|e| tracing::error!("{e:#}")));
+        let (node, rate_hz, stop) = (Node::start(place.name, hearing, url.clone())?, world.rate_hz(), stop.clone());
+        nodes.spawn_blocking(move || play(node, renderer, rate_hz, start, &stop));
     }
 
     let (mut scorer, mut seconds) = (Scorer::new(world.gospa_cutoff_m(), start), 0);
-    let (mut screen, mut updates) = (Screen::new(arguments.headless), url.watch(Default::default()).await?);
+    let mut screen = Screen::new(arguments.headless);
     let following = async {
+        let mut updates = url.watch(Default::default()).await?;
         while seconds < arguments.seconds {
             let update: v1::Update = updates.message().await?.context("the server has stopped")?;
             let time_s = Time::from_nanos(update.time_ns).seconds_since(start);
@@ -66,25 +70,31 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    tokio::select! {
-        followed = following => followed?,
-        served = serving => served??,
-        interrupted = tokio::signal::ctrl_c() => interrupted?,
-    }
+    let ending = tokio::select! {
+        followed = following => followed,
+        served = serving => served.unwrap_or_else(|panic| Err(panic.into())),
+        interrupted = tokio::signal::ctrl_c() => interrupted.map_err(Into::into),
+    };
+    stop.store(true, Ordering::Relaxed);
+    ending?;
+    nodes.join_all().await.into_iter().collect::<Result<()>>()?;
     let score = scorer.score(seconds.min(arguments.seconds), |time_s| world.truth_at(time_s));
     let (gospa_m, found, false_tracks) = (score.gospa_per_source_m, 1.0 - score.missed_share, score.false_tracks);
     let details = format!("{:.0}% of the sources' time tracked, {false_tracks:.2} false tracks", 100.0 * found);
     Ok(writeln!(io::stdout(), "GOSPA {gospa_m:.2} m per source over {seconds} s ({details})")?)
 }
 
-fn play(node: &Node, mut renderer: Renderer, rate_hz: u32, start: Time) -> Result<()> {
+fn play(node: Node, mut renderer: Renderer, rate_hz: u32, start: Time, stop: &AtomicBool) -> Result<()> {
     let channels = renderer.channels();
     let mut player = node.player(Format { rate_hz, channels }, start)?;
     let mut block = vec![0.0; rate_hz as usize / BLOCKS_PER_SECOND * channels];
-    loop {
+    while !stop.load(Ordering::Relaxed) {
         renderer.render(&mut block);
         player.play(&block);
     }
+    drop(player);
+    node.hang_up();
+    Ok(())
 }
 
 /// A map that is drawn over and over on a terminal, and a line a second anywhere else.

@@ -1,0 +1,139 @@
+"""The live network beside a replay of the same recordings, and the server under load."""
+
+import json
+import os
+import statistics
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from harness import Bench, Word, arguments, run
+
+COLUMNS = ["track", "x_m", "y_m", "vx_mps", "vy_mps", "var_x_m2", "cov_xy_m2", "var_y_m2"]
+PEER_GOSPA_M = 2.59
+
+
+@contextmanager
+def started(*command: Word, log: Path) -> Iterator[subprocess.Popen[str]]:
+    """A program that is ended on the way out."""
+    with log.open("w") as errors:
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def serving(bench: Bench, scene: Path) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    """A server for a scene's nodes, and its address."""
+    log = bench.scratch / "serve.log"
+    with started(bench.fusion, "serve", "--nodes", scene / "nodes.csv", "--listen", "127.0.0.1:0", log=log) as server:
+        while "gRPC on " not in (text := log.read_text()):
+            if server.poll() is not None:
+                raise SystemExit(text)
+            time.sleep(0.05)
+        yield server, text.split("gRPC on ")[1].split()[0]
+
+
+def play(bench: Bench, scene: Path) -> tuple[int, list[tuple[float, dict[str, Any]]]]:
+    """Play a scene's recordings through one node each. Gives the start, and each line of `watch` with its arrival."""
+    lines: list[tuple[float, dict[str, Any]]] = []
+    with (
+        serving(bench, scene) as (_, address),
+        started(bench.fusion, "watch", "--server", address, log=bench.scratch / "watch.log") as watch,
+    ):
+        threading.Thread(
+            target=lambda: lines.extend((time.time(), json.loads(it)) for it in watch.stdout or [])
+        ).start()
+        start = int(time.time()) + 2
+        words: list[Word] = ["--array", scene / "array.csv", "--server", address, "--start", start]
+        nodes = [
+            threading.Thread(target=run, args=[bench.edge, "run", "--input", it, *words]) for it in scene.glob("*.wav")
+        ]
+        for node in nodes:
+            node.start()
+        for node in nodes:
+            node.join()
+    return start, lines
+
+
+def tracks(bench: Bench, seed: int) -> None:
+    """GOSPA live and replayed, and how old a track's update is when the client has it."""
+    scene = bench.audio_scene("yard", seed)
+    replayed = run(bench.fusion, "replay", "--nodes", scene / "nodes.csv", "-", stdin=bench.observe(scene)).output
+    replay_m = bench.score_tracks(scene, replayed)["gospa_per_source_m"]
+    bench.show(f"yard {seed}: GOSPA of observe | replay, m", replay_m, at_most=PEER_GOSPA_M)
+
+    start, lines = play(bench, scene)
+    rows = [(came, line) for came, line in lines if line["type"] == "track" and "x_m" in line]
+    table = [["time_s", *COLUMNS], *([round(it["time_s"] - start, 3), *map(it.get, COLUMNS)] for _, it in rows)]
+    live_m = bench.score_tracks(scene, "\n".join(",".join(map(str, row)) for row in table))["gospa_per_source_m"]
+    bench.show(f"yard {seed}: GOSPA through watch, m", live_m, at_most=PEER_GOSPA_M)
+    if not bench.quick:
+        bench.show(f"yard {seed}: live / replay", live_m / replay_m, at_most=1.1)
+        # A step's time is that of the reports in it, which is when the nodes heard the sound.
+        ages_s = [came - line["time_s"] for came, line in rows]
+        bench.show(
+            f"yard {seed}: 99th percentile of an update's age, s", statistics.quantiles(ages_s, n=100)[98], at_most=0.5
+        )
+
+
+def events(bench: Bench) -> None:
+    """From a shot's arrival at the last node that an event names, to the client."""
+    scene = bench.audio_scene("bangs", 1)
+    _, lines = play(bench, scene)
+    places = {row[0]: row[1:4] for row in (line.split(",") for line in (scene / "nodes.csv").read_text().split()[1:])}
+    first = [(came, line) for came, line in lines if line["type"] == "event" and line["revision"] == 1]
+    withdrawn = {line["event"] for _, line in lines if line.get("withdrawn")}
+
+    def delay_s(came: float, event: dict[str, Any]) -> float:
+        x_m, y_m, z_m = map(float, places[event["heard_by"][-1]])
+        range_m = ((event["x_m"] - x_m) ** 2 + (event["y_m"] - y_m) ** 2 + (event["z_m"] - z_m) ** 2) ** 0.5
+        return float(came - event["time_s"] - range_m / 343.2)
+
+    bench.show("bangs 1: events that stand", len(first) - len(withdrawn), at_least=12, at_most=12)
+    bench.show("bangs 1: events withdrawn", len(withdrawn))
+    bench.show("bangs 1: longest wait after the last arrival, s", max(delay_s(*it) for it in first), at_most=1)
+
+
+def load(bench: Bench, nodes: int) -> None:
+    """A district's traffic, with the load generator on the same machine."""
+    scene = bench.bearing_scene("district", 1, nodes)
+    with serving(bench, scene) as (server, address):
+        began = time.monotonic()
+        result = json.loads(run(bench.sim, "load", scene, "--server", address).output)
+        ticks = Path(f"/proc/{server.pid}/stat").read_text().split()[13:15]
+        cores = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") / (time.monotonic() - began)
+        peak_kib = Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    bench.show(f"{nodes} nodes: reports not acknowledged", result["sent"] - result["acknowledged"], at_most=0)
+    bench.show(f"{nodes} nodes: 99th percentile of latency, s", result["p99_latency_s"], at_most=0.5)
+    bench.show(f"{nodes} nodes: server's cores", cores)
+    bench.show(f"{nodes} nodes: server's peak memory, MiB", int(peak_kib) / 1024, at_most=2048)
+
+
+def main() -> None:
+    """Run the checks."""
+    parser = arguments(__doc__)
+    parser.add_argument("--only", choices=["tracks", "events", "load"], help="one part")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000], help="the sizes of the load")
+    args = parser.parse_args()
+    bench = Bench(args)
+    if args.only in (None, "tracks"):
+        for seed in [1] if bench.quick else [1, 2, 3]:
+            tracks(bench, seed)
+    if args.only in (None, "events") and not bench.quick:
+        events(bench)
+    if args.only in (None, "load") and not bench.quick:
+        for nodes in args.nodes:
+            load(bench, nodes)
+    bench.finish()
+
+
+if __name__ == "__main__":
+    main()
