@@ -32,8 +32,13 @@ const LEAST_PHASE_RAD: f64 = 0.3;
 const HORIZON_STEP_RAD: RangeInclusive<f64> = 2.0 * PI / 180.0..=4.0 * PI / 180.0;
 /// The most that one step along the horizon may turn a typical microphone's phase.
 const HORIZON_STEP_PHASE_RAD: f64 = 0.95;
-/// The grid's step off the horizon for a level plane, in slowness.
-const PLANE_STEP: f64 = 0.22;
+/// A source a little above a level plane, or in a room, has a slowness about this long. Where the difference turns a
+/// typical microphone's phase by more than this, an alias on the horizon would fit better, so the grid gets a ring there.
+const LOW_RING: f64 = 0.95;
+const LOW_RING_PHASE_RAD: f64 = 0.35;
+/// The grid's step off the horizon for a level plane, in slowness, and the most that it should turn a phase.
+const PLANE_STEP: RangeInclusive<f64> = 0.09..=0.22;
+const PLANE_STEP_PHASE_RAD: f64 = 1.6;
 /// The grid's step off the horizon for other arrays, and the most that it may turn a typical microphone's phase.
 const SPHERE_STEP_RAD: f64 = 12.0 * PI / 180.0;
 const SPHERE_STEP_PHASE_RAD: f64 = 1.4;
@@ -85,7 +90,7 @@ pub struct Geometry {
 /// The directions that a search tries.
 pub(crate) struct Grid {
     pub slownesses: Vec<Vector>,
-    /// The first this many lie on the horizon, in order of azimuth.
+    /// The first this many lie on the horizon, or just above it.
     pub horizon: usize,
 }
 
@@ -249,10 +254,15 @@ impl Geometry {
             _ => true,
         };
         units.retain(in_front);
+        let rad_per_slowness = TAU * self.band_hz.end() / self.wave_speed_mps * self.radius_m;
+        if self.is_level() && rad_per_slowness * (1.0 - LOW_RING) > LOW_RING_PHASE_RAD {
+            units.extend(ring(LOW_RING, (1.0 - LOW_RING * LOW_RING).sqrt(), self.horizon_step_rad));
+        }
         let horizon = units.len();
         if self.is_level() {
-            let radii = (1..).map(|index| 1.0 - PLANE_STEP * f64::from(index)).take_while(|&radius| radius > 0.0);
-            units.extend(radii.flat_map(|radius| ring(radius, (1.0 - radius * radius).sqrt(), PLANE_STEP)));
+            let step = (PLANE_STEP_PHASE_RAD / rad_per_slowness).clamp(*PLANE_STEP.start(), *PLANE_STEP.end());
+            let radii = (1..).map(|index| 1.0 - step * f64::from(index)).take_while(|&radius| radius > 0.0);
+            units.extend(radii.flat_map(|radius| ring(radius, (1.0 - radius * radius).sqrt(), step)));
         } else if !self.is_level_or_line() {
             let rings = (-RINGS_BELOW..=(PI / 2.0 / SPHERE_STEP_RAD) as i32).filter(|&index| index != 0);
             let circles = rings.map(|index| (f64::from(index) * SPHERE_STEP_RAD).sin_cos());

@@ -15,7 +15,9 @@ pub(crate) const SLOTS: usize = 4;
 /// Noise that differs between microphones (wind, electronics, mismatch), beside diffuse noise of unit power.
 const UNCORRELATED_NOISE: f64 = 0.3;
 
+/// The share of its fit that a raised wave gives up. Reverberation shortens a slowness, and most sources are level.
 const RAISED_HANDICAP: f32 = 0.03;
+/// The handicap is whole once the level part of a direction is short by this much: from 45 degrees up.
 const FULLY_RAISED: f32 = 0.3;
 
 /// One microphone's phases for one wave: those of a tile, and the turn that takes them to the next tile.

@@ -18,7 +18,7 @@ const STEADY_WEIGHT: f32 = 0.03;
 /// The extra weight of a tone, which never rises.
 const TONE_WEIGHT: f32 = 0.8;
 /// What a cell at the noise floor keeps of its weight. Many such cells can still show a faint source.
-const FLOOR_WEIGHT: f32 = 0.2;
+const FLOOR_WEIGHT: f32 = 0.1;
 /// Weights are scaled as if this many more cells of full weight had voted for nothing, so that a few prove little.
 const DOUBTING_CELLS: f32 = 10.0;
 /// The methods that take every frame take this many sets of slots, which is a block.

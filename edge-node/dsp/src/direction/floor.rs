@@ -18,6 +18,8 @@ const FALL_GAIN: f32 = 0.15;
 const MAX_LEAP: f32 = 4.0;
 /// A floor below this is digital silence, or unlearned, and takes the next block as it is.
 const UNLEARNED: f32 = 1e-16;
+/// A real microphone lifts some bin above this, which is 130 dB under full scale.
+const SILENT: f32 = 1e-13;
 /// Power up to this many times the floor is the floor's own flutter.
 const FLUTTER: f32 = 1.5;
 /// A bin with this many times the floor's power over a whole block holds something new.
@@ -84,6 +86,12 @@ impl Floor {
     #[inline(always)]
     pub(super) fn mean_power<S: Simd>(&self, simd: S, tile: usize) -> f32x16<S> {
         self.mean_from(simd, tile * LANES + TONE_REACH)
+    }
+
+    /// Whether the band holds only digital silence, or the rounding errors of a constant offset.
+    pub(super) fn is_silent(&self, steering: &Steering) -> bool {
+        let wavenumbers = steering.wavenumber.iter().flat_map(|tile| tile.0);
+        self.mean[TONE_REACH..].iter().zip(wavenumbers).all(|(&power, k)| k == 0.0 || power < SILENT)
     }
 
     /// The share of `power` that stands clear of the floor.

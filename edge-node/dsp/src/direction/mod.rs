@@ -48,7 +48,9 @@ const TAKEOVER: f32 = 0.6;
 const OWNED_FIT: f32 = 0.7;
 /// Without a poll, every cell is taken to have this fit to its best wave.
 const USUAL_BEST_FIT: f32 = 0.85;
-
+/// Among the cells that a fluke left, noise is no longer even, and would seem stronger than the fluke. So a
+/// candidate has at most this many times the evidence of any before it.
+const RECOUNT_SLACK: f64 = 1.5;
 /// Blocks of made-up noise that a poll's bias is learned from.
 const REHEARSALS: usize = 10;
 
@@ -62,9 +64,7 @@ pub(crate) struct Candidate {
     pub evidence: f64,
     /// The part of the evidence that came from outside its strongest moment: none for a bang.
     pub lasting: f64,
-    /// How high chance and echoes raised the directions that no candidate claimed.
-    pub roughness: f64,
-    pub wavenumber: f64,
+    /// How badly the cells that voted for it fit it: near 0 in free air, and more with reverberation or noise.
     pub murk: f64,
     /// Its mean square at a microphone.
     pub power: f64,
@@ -90,6 +90,8 @@ pub(crate) struct Finder {
     /// By cell: the candidate that it belongs to, and their fit.
     owner: Vec<Lanes>,
     owner_fit: Vec<Lanes>,
+    /// By tile: how well diffuse noise fits the wave that suits it best.
+    chance_fit: Vec<Lanes>,
     /// How many more quiet blocks may go unsearched.
     dozing: u32,
     candidates: Vec<Candidate>,
@@ -98,18 +100,11 @@ pub(crate) struct Finder {
 /// The factor that brings a method's evidence to the scale of the default's, which the follower expects.
 fn evidence_scale(method: Method) -> f32 {
     match method {
-        Method::Vote => 1.0,
-        Method::Srp => SRP_SCALE,
-        Method::Gcc => GCC_SCALE,
-        Method::Music => MUSIC_SCALE,
-        Method::Das => DAS_SCALE,
+        Method::Vote | Method::Music => 1.0,
+        Method::Srp | Method::Gcc => 0.3,
+        Method::Das => 2.0,
     }
 }
-const RECOUNT_SLACK: f64 = 1.5;
-const SRP_SCALE: f32 = 0.3;
-const GCC_SCALE: f32 = 0.3;
-const MUSIC_SCALE: f32 = 0.5;
-const DAS_SCALE: f32 = 0.3;
 
 impl Finder {
     pub(crate) fn new(geometry: Geometry, method: Method, block: &Block) -> Self {
@@ -136,6 +131,7 @@ impl Finder {
             refiner: Refiner::new(method, &steering, &cells),
             owner: per_cell(0.0),
             owner_fit: per_cell(0.0),
+            chance_fit: steering.diffuse_fit.clone(),
             dozing: 0,
             candidates: Vec::with_capacity(MAX_CANDIDATES),
             cells,
@@ -154,12 +150,20 @@ impl Finder {
         let (mut noise, mut floor) = (DiffuseNoise::new(&self.steering, like), Floor::new(self.steering.tiles));
         let members: Vec<_> =
             (0..self.steering.microphones).map(|microphone| Member { microphone, gain: 1.0 }).collect();
+        self.chance_fit.fill(Lanes::default());
         for _ in 0..REHEARSALS {
             let block = noise.next_block(self.level);
             floor.measure(self.level, block, &members, &self.steering);
             self.cells.choose(self.level, Heard { block, members: &members, floor: &floor, steering: &self.steering });
             poll.hold(self.level, self.method, &mut self.steering, &mut self.cells, &mut self.baseline);
-            dispatch!(self.level, simd => poll.rehearse(simd, &self.cells, &self.baseline));
+            dispatch!(self.level, simd => {
+                poll.rehearse(simd, &self.cells, &self.baseline);
+                let share = 1.0 / (REHEARSALS * self.cells.slots) as f32;
+                for (cell, least) in self.baseline.least.iter().enumerate() {
+                    let sum = &mut self.chance_fit[cell / self.cells.slots];
+                    sum.set(sum.get(simd) + (-least.get(simd) + 1.0) * share);
+                }
+            });
         }
         poll.settle_bias();
         // The first real block must not be measured against made-up noise.
@@ -183,7 +187,7 @@ impl Finder {
         }
         self.owner_fit.fill(Lanes::default());
         let stirred = self.floor.measure(self.level, block, members, &self.steering);
-        if stirred || self.dozing == 0 {
+        if (stirred || self.dozing == 0) && !self.floor.is_silent(&self.steering) {
             let heard = Heard { block, members, floor: &self.floor, steering: &self.steering };
             self.cells.choose(self.level, heard);
             dispatch!(self.level, simd => self.find_candidates(simd, block));
@@ -191,7 +195,7 @@ impl Finder {
             self.dozing = if self.candidates.iter().any(is_real) { 0 } else { DOZING_BLOCKS - 1 };
         } else {
             dispatch!(self.level, simd => self.cells.skip(simd, &self.floor));
-            self.dozing -= 1;
+            self.dozing = self.dozing.saturating_sub(1);
         }
         dispatch!(self.level, simd => self.share_out_power(simd));
     }
@@ -213,7 +217,6 @@ impl Finder {
             };
             let refined = self.refiner.refine(simd, &mut self.steering, &self.cells, &self.baseline.least, start);
             let mut candidate = self.claim(simd, refined, block);
-            // Among the cells that a fluke left, noise is no longer even, and would seem stronger than the fluke.
             candidate.evidence = candidate.evidence.min(most);
             most = most.min(RECOUNT_SLACK * candidate.evidence);
             if let Proposer::Poll(poll) = &mut self.proposer {
@@ -228,10 +231,6 @@ impl Finder {
             least = least.max(LEAST_EVIDENCE_SHARE * candidate.evidence as f32);
             self.take_cells(simd);
             self.candidates.push(candidate);
-        }
-        if let Proposer::Poll(poll) = &self.proposer {
-            let roughness = (poll.roughness() * scale).into();
-            self.candidates.iter_mut().for_each(|candidate| candidate.roughness = roughness);
         }
     }
 
@@ -271,8 +270,6 @@ impl Finder {
             sigma: refined.sigma,
             evidence,
             lasting: (evidence - bang).max(0.0),
-            roughness: 0.0,
-            wavenumber: refined.wavenumber,
             murk: (murk.reduce_sum() / (support.reduce_sum() + TINY)).into(),
             power: 0.0,
             age_s: (block.frames as f64 - f64::from(frame)) * block.hop_s,
@@ -300,7 +297,7 @@ impl Finder {
         let chance = 1.0 / self.steering.microphones as f32;
         for tile in 0..self.steering.tiles {
             let in_band = self.steering.wavenumber[tile].get(simd).simd_gt(0.0);
-            let mut explained = zero;
+            let (mut explained, by_chance) = (zero, self.chance_fit[tile].get(simd));
             for cell in tile * slots..(tile + 1) * slots {
                 let (fit, power) = (self.owner_fit[cell].get(simd), self.cells.power[cell].get(simd));
                 let share = (fit - chance) * (1.0 / (1.0 - chance));
@@ -313,7 +310,7 @@ impl Finder {
                     let owned = self.owner[cell].get(simd).simd_eq(index as f32);
                     *sum += owned.select(own, zero);
                     if candidate.evidence > REAL_EVIDENCE.into() {
-                        explained += owned.select(power * share, zero);
+                        explained += owned.select(power * (fit - by_chance) / (-by_chance + 1.0), zero);
                     }
                 }
             }

@@ -184,11 +184,6 @@ impl Poll {
         self.waves[wave].slowness
     }
 
-    /// The root mean square of the leads: how high chance and echoes raise a direction.
-    pub(super) fn roughness(&self) -> f32 {
-        (self.lead.iter().map(|lead| lead * lead).sum::<f32>() / self.lead.len() as f32).sqrt()
-    }
-
     /// Whether the cells that `wave` claimed before the last count fit another lobe about as well.
     pub(super) fn is_aliased(&self, geometry: &Geometry, wave: usize, wavenumber: f64) -> bool {
         let claimed = |index: usize| self.last_lead[index] - self.lead[index];
