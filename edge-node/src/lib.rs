@@ -2,6 +2,7 @@
 
 mod array_command;
 mod cli;
+mod correlate;
 mod listener;
 mod live;
 mod observe;

@@ -13,6 +13,7 @@ use tyto_common::report::Report;
 use tyto_common::time::Time;
 use tyto_dsp::Format;
 
+use crate::correlate;
 use crate::listener::{Hearing, HearingArgs, Listener};
 use crate::plot::Figure;
 use crate::plot::directions::Directions;
@@ -40,6 +41,8 @@ pub(crate) struct Args {
     hearing: HearingArgs,
     #[command(flatten)]
     clock: ClockArgs,
+    #[command(flatten)]
+    correlation: correlate::Args,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
@@ -48,12 +51,16 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let figure = args.plot.as_deref().map(|path| Figure::create(path, &args.audio)).transpose()?;
     let mut plot = figure.map(|figure| (figure, Directions::default()));
     let mut output = ObservationWriter::new(io::stdout().lock())?;
-    let failures = observe_all(&timelines, &hearing, |report| {
+    let write = |report: Report| {
         if let Some((_, directions)) = &mut plot {
             directions.add(&report);
         }
         output.write(&report)
-    })?;
+    };
+    let failures = match args.correlation.is_wanted() {
+        true => correlate::correlate_all(&args.correlation, &timelines, hearing.array.as_ref(), write)?,
+        false => observe_all(&timelines, &hearing, write)?,
+    };
     output.flush()?;
     io::stdout().flush()?;
     if let Some((figure, directions)) = plot {

@@ -1,7 +1,7 @@
 //! Finds a table's header, separator and decimal mark from its first lines.
 
 /// Other names under which people keep Tyto's columns.
-const ALIASES: [(&str, &str); 20] = [
+const ALIASES: [(&str, &str); 26] = [
     ("lat", "latitude"),
     ("latitude_deg", "latitude"),
     ("lon", "longitude"),
@@ -22,6 +22,12 @@ const ALIASES: [(&str, &str); 20] = [
     ("axis", "axis_deg"),
     ("level", "level_db"),
     ("time_sigma", "time_sigma_s"),
+    ("start", "start_s"),
+    ("from_s", "start_s"),
+    ("begin_time_s", "start_s"),
+    ("end", "end_s"),
+    ("to_s", "end_s"),
+    ("end_time_s", "end_s"),
 ];
 
 /// A header cell in lower case, with one underscore for each gap: `X (m)` is `x_m`.

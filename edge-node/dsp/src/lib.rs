@@ -4,6 +4,7 @@
 //! channels, `direction` finds candidate directions in the spectra since the last report, and `follow` turns
 //! candidates into sources that last.
 
+pub mod correlate;
 mod direction;
 pub mod filter;
 mod follow;
