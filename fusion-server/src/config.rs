@@ -8,6 +8,7 @@ use tyto_common::program;
 use tyto_common::site::Site;
 use tyto_engine::Association;
 
+use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
 
 /// The configuration file.
@@ -22,6 +23,8 @@ pub(crate) struct ConfigFile {
     temperature_c: Option<f64>,
     wave_speed_mps: Option<f64>,
     wind_mps: Option<[f64; 2]>,
+    #[serde(default, rename = "wall")]
+    walls: Vec<WallEnds>,
 }
 
 /// The options that `serve` and `replay` share, so that a replay gives what the live run gave.
@@ -89,6 +92,8 @@ impl SiteArgs {
         let mut setup = Setup { site: Site::read(&nodes)?, air: stated, ..Setup::default() };
         setup.locating.weather = air.weather;
         (setup.tracking.wave_speed_mps, setup.tracking.wind_mps) = (air.wave_speed_mps, air.wind_mps);
+        setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor)
+            .with_context(|| self.config.clone().unwrap_or_default().display().to_string())?;
         setup.tracking.association = self.association.unwrap_or_default();
         Ok(Resolved { setup, file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
     }

@@ -6,6 +6,7 @@ mod live;
 mod output;
 mod replay;
 mod serve;
+mod walls;
 mod watch;
 mod weather;
 

@@ -63,6 +63,12 @@ pub(crate) struct Reading {
     pub sound: Option<u64>,
 }
 
+impl Reading {
+    pub(crate) fn louder_than_db(&self, other: &Reading) -> Option<f64> {
+        Some(self.level_db? - other.level_db?)
+    }
+}
+
 /// A reading, taken to have come by one path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Arrival {

@@ -8,6 +8,8 @@ const USUAL_DOUBT: f64 = 0.05;
 const FULL_DOUBT: f64 = 1.0;
 /// A time further out than this many sigmas disagrees.
 pub(crate) const AGREE_SIGMAS: f64 = 4.0;
+/// So does one further out than this, if the times before it have been too, and on the same side.
+const BIAS_SIGMAS: f64 = 1.5;
 /// The weight of the latest sound in a node's share of disagreements.
 const PACE: f64 = 0.3;
 /// A node is set aside above this share, which three in a row reach, and trusted again below the second.
@@ -39,14 +41,19 @@ impl std::fmt::Display for ClockNotice {
 #[derive(Clone, Copy, Default)]
 struct Clock {
     disagreement: f64,
+    /// The running mean of its lateness, in sigmas.
+    bias: f64,
     set_aside: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Clocks(Vec<Clock>);
 
 impl Clocks {
-    pub(crate) fn new(nodes: usize) -> Self {
-        Self(vec![Clock::default(); nodes])
+    /// Trusts a node that is new, or has been moved.
+    pub(crate) fn restart(&mut self, node: usize) {
+        self.0.resize(self.0.len().max(node + 1), Clock::default());
+        self.0[node] = Clock::default();
     }
 
     pub(crate) fn is_set_aside(&self, node: usize) -> bool {
@@ -58,9 +65,16 @@ impl Clocks {
         if self.is_set_aside(node) { FULL_DOUBT } else { USUAL_DOUBT.max(self.0[node].disagreement) }
     }
 
-    /// Notes one sound's verdict on a node, and says whether that changed its standing.
-    pub(crate) fn judge(&mut self, node: usize, agrees: bool) -> bool {
+    /// Notes by how many sigmas a node was late for one sound, or `None` if no clocks agreed on it. Says whether that
+    /// changed its standing. Only a sound from a new place can show a bias, since one place always has the same detours.
+    pub(crate) fn judge(&mut self, node: usize, sigmas: Option<f64>, is_new: bool) -> bool {
         let clock = &mut self.0[node];
+        if let Some(sigmas) = sigmas.filter(|sigmas| is_new && sigmas.abs() < AGREE_SIGMAS) {
+            clock.bias += PACE * (sigmas - clock.bias);
+        }
+
+        let biased = |sigmas: f64| clock.bias.abs() > BIAS_SIGMAS && sigmas * clock.bias.signum() > BIAS_SIGMAS;
+        let agrees = sigmas.is_some_and(|sigmas| sigmas.abs() < AGREE_SIGMAS && !biased(sigmas));
         clock.disagreement += PACE * (f64::from(!agrees) - clock.disagreement);
         let before = clock.set_aside;
         clock.set_aside = clock.disagreement > if before { LIMITS.1 } else { LIMITS.0 };

@@ -13,10 +13,12 @@ const SAME_SIGMAS: f64 = 3.0;
 const BLURRED_SIGMAS: f64 = 10.0;
 /// A flat wall gives back no more than it got. This allows for the error of the levels.
 const MIRROR_GAIN_DB: f64 = 3.0;
-/// What scatters a sound gives back much less.
-const SCATTER_LOSS_DB: f64 = 8.0;
-/// Echoes of echoes die away within this time.
-const RINGING_S: f64 = 0.5;
+/// What scatters a sound gives back much less: by the first if the later source has under the share of the evidence
+/// below, and else by the second.
+const SCATTER_LOSS_DB: (f64, f64) = (5.0, 10.0);
+const FAINT_SHARE: f64 = 0.5;
+/// Echoes of echoes die away within this time, or on a small site once sound has crossed so many spacings.
+const RINGING: (f64, f64) = (1.0, 2.0);
 
 pub(crate) fn source_level_db(arrivals: &[Arrival], source: &Source) -> Option<f64> {
     let direct = arrivals.iter().filter(|arrival| arrival.ear.wall.is_none());
@@ -42,7 +44,7 @@ pub(crate) fn is_echo_of(world: &World, later: &Candidate, first: &Candidate) ->
     let delay_s = echo.time.seconds_since(sound.time);
     let apart_s = (echo.position_m - sound.position_m).norm() / sound.air.speed_mps;
     let slack_s = SAME_SIGMAS * later.fit.time_sigma_s.hypot(first.fit.time_sigma_s);
-    let ringing_s = RINGING_S.min(later.arrivals[0].ear.spacing_m / sound.air.speed_mps);
+    let ringing_s = RINGING.0.min(RINGING.1 * later.arrivals[0].ear.spacing_m / sound.air.speed_mps);
     if delay_s > apart_s + slack_s + ringing_s {
         return false;
     }
@@ -56,11 +58,23 @@ pub(crate) fn is_echo_of(world: &World, later: &Candidate, first: &Candidate) ->
     if behind <= 0.0 || sigmas[0] < -SAME_SIGMAS {
         return false;
     }
-    if sigmas[sigmas.len() - 1] < BLURRED_SIGMAS && later.score < first.score {
+    let gain_db = gain_db(&later.arrivals, echo, first);
+    let rhythmic = |arrival: &&Arrival| {
+        world.histories[arrival.ear.node].get(arrival.reading.time).is_some_and(|heard| heard.rhythmic)
+    };
+    let next_round =
+        later.arrivals.iter().filter(rhythmic).count() > 1 && gain_db.is_none_or(|gain_db| gain_db > -MIRROR_GAIN_DB);
+    if sigmas[sigmas.len() - 1] < BLURRED_SIGMAS && later.score < first.score && !next_round {
         return true;
     }
-    let gain_db = gain_db(&later.arrivals, echo, first);
-    gain_db.is_some_and(|gain_db| gain_db < -SCATTER_LOSS_DB) || is_mirrored(world, later, first)
+    let scattered = |gain_db: f64| {
+        if later.score < FAINT_SHARE * first.score {
+            gain_db < -SCATTER_LOSS_DB.0
+        } else {
+            gain_db < -SCATTER_LOSS_DB.1 && delay_s < apart_s + slack_s
+        }
+    };
+    gain_db.is_some_and(scattered) || is_mirrored(world, later, first)
 }
 
 /// Whether the later arrivals fit a source made at the same moment as the first, and no louder, about as well as any.
@@ -75,6 +89,9 @@ fn is_mirrored(world: &World, later: &Candidate, first: &Candidate) -> bool {
         return false;
     };
     let at_best = later.fit.log_evidence() - (TAU.sqrt() * later.fit.time_sigma_s.hypot(first.fit.time_sigma_s)).ln();
-    image.log_evidence() > at_best - SAME_SIGMAS * SAME_SIGMAS / 2.0
+    // An image lies at least as far from the source as its path is longer. A nearer one is the next shot, made to fit.
+    let apart_m = (image.source.position_m - sound.position_m).xy().norm();
+    apart_m > nearest.lateness_s(sound) * sound.air.speed_mps / 2.0
+        && image.log_evidence() > at_best - SAME_SIGMAS * SAME_SIGMAS / 2.0
         && gain_db(&later.arrivals, &image.source, first).is_none_or(|gain_db| gain_db < MIRROR_GAIN_DB)
 }

@@ -15,6 +15,8 @@ const NEAR_HEARS: f64 = 0.9;
 const NEAREST: usize = 3;
 const FAR_HEARS: f64 = 0.7;
 const ECHO_HEARS: f64 = 0.5;
+/// An echo is this many times likelier to come from a listed wall than from one that nobody thought worth listing.
+const LISTED_ECHO: f64 = 20.0;
 /// An onset hides another that follows it within this time, as often as not.
 const MASKING_S: f64 = 0.06;
 /// Onsets further than this many sigmas, or loose scales, from their due time are not looked at.
@@ -106,6 +108,7 @@ impl World {
                 let sigma_s = (path_s2 + heard.reading.sigma_s.powi(2)).sqrt();
                 let directions = arrival.direction_misfits(&arrival.apparent_m(source, travel_s));
                 let ratio = arrival.time_misfit(lateness_s, sigma_s).density / heard.clutter_hz
+                    * if ear.wall.is_some() { LISTED_ECHO } else { 1.0 }
                     * directions.iter().flatten().map(|misfit| misfit.density).product::<f64>();
                 if ratio > best_ratio && !support.arrivals.iter().any(|other| other.is_same_onset(&arrival)) {
                     (best, best_ratio) = (Some(arrival), ratio);

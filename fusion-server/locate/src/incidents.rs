@@ -54,6 +54,7 @@ pub(crate) struct Incident {
     pub created: Time,
 }
 
+#[derive(Default)]
 pub(crate) struct Incidents {
     all: BTreeMap<Key, Incident>,
     by_node: Vec<VecDeque<Key>>,
@@ -65,9 +66,8 @@ pub(crate) struct Incidents {
 }
 
 impl Incidents {
-    pub(crate) fn new(nodes: usize) -> Self {
-        let by_node = vec![VecDeque::new(); nodes];
-        Self { all: BTreeMap::new(), by_node, next: 0, open: BTreeSet::new(), dropped: Vec::new() }
+    pub(crate) fn make_room(&mut self, nodes: usize) {
+        self.by_node.resize(nodes, VecDeque::new());
     }
 
     pub(crate) fn get(&self, key: Key) -> Option<&Incident> {

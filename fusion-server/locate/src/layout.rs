@@ -5,7 +5,7 @@ use rstar::RTree;
 use rstar::primitives::GeomWithData;
 use tyto_common::angle::Heading;
 use tyto_common::report::Name;
-use tyto_common::site::Site;
+use tyto_common::site::Node;
 
 use crate::Point;
 use crate::wall::Wall;
@@ -62,6 +62,7 @@ pub(crate) struct Ground {
     pub spacing_m: f64,
 }
 
+#[derive(Default)]
 pub(crate) struct Layout {
     pub stations: Vec<Station>,
     /// The nodes' principal axes, widest first, and how many of them have any spread.
@@ -70,18 +71,20 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(crate) fn new(site: &Site, walls: &[Wall]) -> Self {
-        let places: Vec<Point> = site.nodes.iter().map(|node| node.position_m.into()).collect();
-        let indexed = site.nodes.iter().enumerate().map(|(index, node)| GeomWithData::new(node.position_m, index));
-        let tree = RTree::bulk_load(indexed.collect());
-        let station = |(index, node): (usize, &tyto_common::site::Node)| {
+    /// A node that is not `present` keeps its number, but is nobody's neighbour.
+    pub(crate) fn new(nodes: &[Node], present: impl Fn(usize) -> bool, walls: &[Wall]) -> Self {
+        let places: Vec<Point> = nodes.iter().map(|node| node.position_m.into()).collect();
+        let present: Vec<usize> = (0..nodes.len()).filter(|&index| present(index)).collect();
+        let tree =
+            RTree::bulk_load(present.iter().map(|&index| GeomWithData::new(nodes[index].position_m, index)).collect());
+        let station = |(index, node): (usize, &Node)| {
             let others = tree.nearest_neighbor_iter(node.position_m).map(|found| found.data).filter(|&n| n != index);
             let neighbours: Vec<_> = [index].into_iter().chain(others).take(NEIGHBOURS).collect();
             let ears = ears(index, &neighbours, &places, walls);
             Station { name: node.name.clone(), heading: node.heading, ears, neighbours }
         };
-        let (axes, dimensions) = principal_axes(&places);
-        Self { stations: site.nodes.iter().enumerate().map(station).collect(), axes, dimensions }
+        let (axes, dimensions) = principal_axes(&present.iter().map(|&index| places[index]).collect::<Vec<_>>());
+        Self { stations: nodes.iter().enumerate().map(station).collect(), axes, dimensions }
     }
 
     pub(crate) fn ear(&self, node: usize) -> &Ear {
@@ -134,15 +137,19 @@ impl Layout {
 
 fn ears(node: usize, neighbours: &[usize], places: &[Point], walls: &[Wall]) -> Vec<Ear> {
     let node_m = places[node];
-    let mut walls = walls.to_vec();
-    walls.sort_by(|a, b| a.distance_m(&node_m).total_cmp(&b.distance_m(&node_m)));
-    walls.truncate(WALLS_PER_NODE);
+    let mut nearest: Vec<_> = walls.iter().map(|wall| (wall.distance_m(&node_m), wall)).collect();
+    if nearest.len() > WALLS_PER_NODE {
+        nearest.select_nth_unstable_by(WALLS_PER_NODE, |a, b| a.0.total_cmp(&b.0));
+        nearest.truncate(WALLS_PER_NODE);
+    }
+    nearest.sort_by(|a, b| a.0.total_cmp(&b.0));
     let spacing_m = match neighbours[..neighbours.len().min(SPACING_RANK + 1)] {
         [_, .., other] => (places[other] - node_m).norm(),
-        _ => walls.first().map_or(0.0, |wall| 2.0 * wall.distance_m(&node_m)),
+        _ => nearest.first().map_or(0.0, |(distance_m, _)| 2.0 * distance_m),
     };
     let direct = Ear { node, position_m: node_m, node_m, spacing_m: spacing_m.max(MIN_SPACING_M), wall: None };
-    let images = walls.iter().map(|&wall| Ear { position_m: wall.mirror_point(&node_m), wall: Some(wall), ..direct });
+    let images =
+        nearest.iter().map(|&(_, &wall)| Ear { position_m: wall.mirror_point(&node_m), wall: Some(wall), ..direct });
     [direct].into_iter().chain(images).collect()
 }
 

@@ -1,8 +1,9 @@
 //! Places sudden sounds: onsets in, events out. It does no I/O and reads no clock.
 //!
-//! An onset enters its node's `history`. The `search` tries the places that `seeds` suggests for it, `gather`s the
-//! onsets that agree with each, and keeps the `incidents` that explain them better than chance does. `place` then
-//! gives each its position and ellipse, and the `locator` publishes those that are no `echo` of another.
+//! An onset enters its node's `history`, where a `rhythm` tells rapid fire from hail. The `search` tries the places
+//! that `seeds` suggests for it, `gather`s the onsets that agree with each, and keeps the `incidents` that explain them
+//! better than chance does. `place` then gives each its position and ellipse, and the `locator` publishes those that
+//! are no `echo` of another.
 
 mod aim;
 mod arrival;
@@ -18,6 +19,7 @@ mod locator;
 mod place;
 mod publish;
 mod repeats;
+mod rhythm;
 mod search;
 mod seeds;
 mod wall;

@@ -1,10 +1,10 @@
 //! The state machine: reports in, time forward, events out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tyto_common::event::Event;
 use tyto_common::report::{Content, Label, Name, Onset, REPORT_PERIOD, Report};
-use tyto_common::site::Site;
+use tyto_common::site::{Node, Site};
 use tyto_common::time::Time;
 
 use crate::arrival::Reading;
@@ -15,14 +15,15 @@ use crate::groups::Groups;
 use crate::history::History;
 use crate::incidents::{Incident, Incidents, Key};
 use crate::layout::Layout;
-use crate::publish::Publisher;
+use crate::publish::{Publisher, STRAY_S};
+use crate::rhythm;
 use crate::search::{Search, known_places, shared_onsets};
 use crate::wall::Wall;
 use crate::weather::Weather;
 
 /// The log odds at which a sound is published, and below which it is withdrawn again.
-const PUBLISH: f64 = 4.0;
-const WITHDRAW: f64 = 2.0;
+const PUBLISH: f64 = 4.5;
+const WITHDRAW: f64 = 4.0;
 /// While nodes have yet to hear a sound, it needs this much redundancy, or it could be a chance meeting.
 const EARLY_REDUNDANCY: isize = 2;
 /// Of one node's onsets in one step, the loudest so many are kept, and the least ordinary so many start a search.
@@ -72,7 +73,11 @@ enum Waiting {
 /// Places sudden sounds. It steps on a 0.2 s grid, so the same reports give the same events live and in a replay.
 pub struct Locator {
     world: World,
+    /// Each node keeps its number through changes of the site.
     nodes: HashMap<Name, usize>,
+    /// By number, those that have left the site among them.
+    places: Vec<Node>,
+    walls: Vec<Wall>,
     /// By time, node and order of arrival.
     waiting: BTreeMap<(Time, usize, u64), Waiting>,
     received: u64,
@@ -84,25 +89,54 @@ pub struct Locator {
 impl Locator {
     /// With nothing heard yet.
     pub fn new(site: &Site, settings: &Settings) -> Self {
-        let count = site.nodes.len();
-        Self {
+        let mut locator = Self {
             world: World {
-                layout: Layout::new(site, &settings.walls),
-                histories: std::iter::repeat_with(History::default).take(count).collect(),
-                clocks: Clocks::new(count),
-                aims: vec![Default::default(); count],
+                layout: Layout::default(),
+                histories: Vec::new(),
+                clocks: Clocks::default(),
+                aims: Vec::new(),
                 roughness: Default::default(),
                 medium: settings.weather.medium(),
                 sounding: Default::default(),
                 now: Time::EARLIEST - REPORT_PERIOD,
             },
-            nodes: site.nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), index)).collect(),
+            nodes: HashMap::new(),
+            places: Vec::new(),
+            walls: settings.walls.clone(),
             waiting: BTreeMap::new(),
             received: 0,
-            incidents: Incidents::new(count),
+            incidents: Incidents::default(),
             groups: Groups::default(),
             publisher: Publisher { next_id: settings.first_id, repeats: Default::default(), notices: Vec::new() },
+        };
+        locator.set_site(site);
+        locator
+    }
+
+    /// Adds, moves, turns and removes nodes, by name. Events go on, and only the nodes that changed start afresh.
+    pub fn set_site(&mut self, site: &Site) {
+        let (world, before) = (&mut self.world, std::mem::take(&mut self.nodes));
+        for node in &site.nodes {
+            let index = before.get(&node.name).copied().unwrap_or(self.places.len());
+            self.nodes.insert(node.name.clone(), index);
+            match self.places.get_mut(index) {
+                Some(old) if old == node => continue,
+                Some(old) => {
+                    old.clone_from(node);
+                    world.histories[index].forget_onsets();
+                    world.aims[index] = Default::default();
+                }
+                None => {
+                    self.places.push(node.clone());
+                    world.histories.push(History::default());
+                    world.aims.push(Default::default());
+                }
+            }
+            world.clocks.restart(index);
         }
+        let present = |index: usize| self.nodes.get(&self.places[index].name) == Some(&index);
+        world.layout = Layout::new(&self.places, present, &self.walls);
+        self.incidents.make_room(self.places.len());
     }
 
     /// Holds for the sounds placed from now on.
@@ -226,25 +260,35 @@ impl Locator {
         }
         let mut fresh = Vec::new();
         for (node, mut readings) in by_node {
-            let history = &mut self.world.histories[node];
-            let mut found = Vec::new();
             for step in readings.chunk_by_mut(|a, b| a.time.ceil_to(REPORT_PERIOD) == b.time.ceil_to(REPORT_PERIOD)) {
-                step.sort_by(|a, b| b.level_db.unwrap_or(0.0).total_cmp(&a.level_db.unwrap_or(0.0)));
-                let count = step.len().min(MAX_ONSETS_PER_STEP);
-                let kept = &mut step[..count];
-                kept.sort_by_key(|reading| reading.time);
-                history.add(kept, now);
-                found.extend(
-                    kept.iter()
-                        .filter_map(|reading| history.get(reading.time))
-                        .map(|heard| (heard.clutter_hz, node, heard.reading.time)),
-                );
-                found.sort_by(|a, b| a.0.total_cmp(&b.0));
-                fresh.extend(found.drain(..).take(MAX_SEARCHES_PER_STEP));
+                fresh.extend(self.file(node, step));
             }
         }
         fresh.sort_by(|a, b| a.0.total_cmp(&b.0));
         fresh
+    }
+
+    /// Files one node's onsets of one step, and returns those to search from.
+    fn file(&mut self, node: usize, readings: &mut [Reading]) -> Vec<(f64, usize, Time)> {
+        let world = &mut self.world;
+        readings.sort_by(|a, b| b.level_db.unwrap_or(0.0).total_cmp(&a.level_db.unwrap_or(0.0)));
+        let count = readings.len().min(MAX_ONSETS_PER_STEP);
+        let kept = &mut readings[..count];
+        kept.sort_by_key(|reading| reading.time);
+        world.histories[node].add(kept, world.now);
+        let mut times: BTreeSet<Time> = kept.iter().map(|reading| reading.time).collect();
+        for reading in &*kept {
+            for (at, time) in rhythm::shared(world, node, reading) {
+                if world.histories[at].note_rhythm(time, world.now) && at == node {
+                    times.insert(time);
+                }
+            }
+        }
+        let heard = times.into_iter().filter_map(|time| world.histories[node].get(time));
+        let mut found: Vec<_> = heard.map(|heard| (heard.clutter_hz, node, heard.reading.time)).collect();
+        found.sort_by(|a, b| a.0.total_cmp(&b.0));
+        found.truncate(MAX_SEARCHES_PER_STEP);
+        found
     }
 
     fn label(&mut self, node: usize, sound: u64, labels: Vec<Label>) {
@@ -286,7 +330,9 @@ impl Locator {
         } else {
             record.withdraw(emit);
         }
-        if candidate.awaited == 0 {
+        let quiet =
+            candidate.arrivals.iter().all(|arrival| self.world.now.seconds_since(arrival.reading.time) > STRAY_S);
+        if candidate.awaited == 0 && quiet {
             let neighbours = self.world.layout.stations[candidate.hub].neighbours.clone();
             self.publisher.learn(&mut self.world, &mut record, &neighbours);
             self.incidents.open.remove(&key);

@@ -15,7 +15,11 @@ use crate::weather::{Air, Medium};
 /// The roughnesses that a site may have, from a laboratory to a cluttered room, and how common each is.
 const ROUGHNESSES: [(f64, f64); 6] =
     [(0.0001, 0.04), (0.0003, 0.04), (0.001, 0.07), (0.003, 0.2), (USUAL_ROUGHNESS, 0.5), (0.025, 0.15)];
+/// Two of them, by index.
 const USUAL: usize = 4;
+const FINE: usize = 2;
+/// With more arrivals than this, the others outvote one that is off.
+const FEW: usize = 8;
 /// The chance that a sound's paths are not as rough as those of the sounds before it.
 const CHANGE: f64 = 0.05;
 /// Seeds come from this many of the first arrivals, and at most so many of them are fitted.
@@ -23,17 +27,27 @@ const SEED_ARRIVALS: usize = 6;
 const FITTED_SEEDS: usize = 6;
 /// Another answer widens the ellipse if its odds against the best are at least these.
 const RIVAL_ODDS: f64 = 0.05;
+/// A source this many sigmas of height below the nodes is a quarter as likely as one above them.
+const BURIED_SIGMAS: f64 = 0.4;
 /// An ellipse whose long sigma exceeds this share of the distance to the nodes is a direction, not a point.
 const MAX_BLUR: f64 = 0.3;
 
-type PerRoughness = [f64; ROUGHNESSES.len()];
+/// One more hypothesis follows the roughnesses: that the clocks are not synchronised at all. This is its chance.
+const LOOSE: usize = ROUGHNESSES.len();
+const LOOSE_SHARE: f64 = 0.15;
+
+type PerRoughness = [f64; LOOSE + 1];
+
+fn usual_share(index: usize) -> f64 {
+    ROUGHNESSES.get(index).map_or(LOOSE_SHARE, |(_, share)| share * (1.0 - LOOSE_SHARE))
+}
 
 /// The probability of each roughness, learnt from the sounds so far.
 pub(crate) struct Roughness(PerRoughness);
 
 impl Default for Roughness {
     fn default() -> Self {
-        Self(ROUGHNESSES.map(|(_, share)| share))
+        Self(std::array::from_fn(usual_share))
     }
 }
 
@@ -45,13 +59,15 @@ impl Roughness {
 
     pub(crate) fn learn(&mut self, placement: &Placement) {
         let learnt = self.given(&placement.likelihoods);
-        self.0 = std::array::from_fn(|index| (1.0 - CHANGE) * learnt[index] + CHANGE * ROUGHNESSES[index].1);
+        self.0 = std::array::from_fn(|index| (1.0 - CHANGE) * learnt[index] + CHANGE * usual_share(index));
     }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Placement {
     pub fit: Fit,
+    /// The best answer alone. Between it and a rival, where `fit` may lie, the arrivals agree with nothing.
+    pub best: Fit,
     /// The likeliest.
     pub roughness: f64,
     likelihoods: PerRoughness,
@@ -71,7 +87,8 @@ pub(crate) fn place(
         return None;
     }
     let mut placement = over_roughness(world, medium, arrivals, best, ground)?;
-    let rivals = fits[1..].iter().map(|(score, fit, _)| (fit, (score - best_score).exp()));
+    let tight = 1.0 - world.roughness.given(&placement.likelihoods)[LOOSE];
+    let rivals = fits[1..].iter().map(|(score, fit, _)| (fit, tight * (score - best_score).exp()));
     let modes: Vec<_> =
         [(&placement.fit, 1.0)].into_iter().chain(rivals.filter(|(_, odds)| *odds > RIVAL_ODDS)).collect();
     placement.fit = blend(&modes);
@@ -104,11 +121,10 @@ fn distinct_fits(
         let ground = ground_at(seed);
         let problem = Problem::new(arrivals, &ground, medium);
         if let Some(fit) = problem.solve(seed) {
-            fits.push((
-                fit.log_evidence() + log_source_rate(&fit, arrivals, &ground_at(&fit.source), known),
-                fit,
-                ground,
-            ));
+            let there = ground_at(&fit.source);
+            let log_prior = log_source_rate(&fit, arrivals, &there, known)
+                + if medium.solid { 0.0 } else { log_unburied(&fit, &there) };
+            fits.push((fit.log_evidence() + log_prior, fit, ground));
             fits.sort_by(|a, b| b.0.total_cmp(&a.0));
         }
     };
@@ -136,6 +152,12 @@ fn distinct_fits(
     distinct
 }
 
+/// Times fit a source below the nodes as well as its mirror image above them, but the ground is in the way.
+fn log_unburied(fit: &Fit, ground: &Ground) -> f64 {
+    let depth = (ground.origin_m.z - fit.source.position_m.z).max(0.0) / (BURIED_SIGMAS * ground.sigma_m.z);
+    -2.0 * (depth * depth).ln_1p()
+}
+
 /// The log density of the arrivals, given a source.
 fn agreement(arrivals: &[Arrival], source: &Source) -> f64 {
     let log_density = |arrival: &Arrival| {
@@ -158,14 +180,36 @@ fn over_roughness(
     for index in (0..USUAL).rev().chain(USUAL + 1..ROUGHNESSES.len()) {
         let from = &fits[if index < USUAL { index + 1 } else { index - 1 }];
         let problem = Problem { roughness: ROUGHNESSES[index].0, ..Problem::new(arrivals, ground, medium) };
-        fits[index] = problem.solve(&from.source).unwrap_or_else(|| from.clone());
+        let mut fit = problem.solve(&from.source).unwrap_or_else(|| from.clone());
+        // Among few nodes, one time that is off drags the fit so far that it hides itself. Try doing without each.
+        for odd in (0..arrivals.len()).filter(|_| index == FINE && arrivals.len() <= FEW) {
+            let mut others = arrivals.to_vec();
+            others[odd].doubt = 1.0;
+            let start = Problem { arrivals: &others, ..problem }.solve(&usual.source);
+            fit = start
+                .and_then(|start| problem.solve(&start.source))
+                .filter(|other| other.log_evidence() > fit.log_evidence())
+                .unwrap_or(fit);
+        }
+        fits[index] = fit;
     }
+    // Only directions can show that no clock is right, and place a sound if so.
+    let loosened: Vec<_> = arrivals.iter().map(|arrival| Arrival { doubt: 1.0, ..*arrival }).collect();
+    let sights =
+        arrivals.iter().filter(|arrival| arrival.reading.sight.is_some() && arrival.ear.wall.is_none()).count();
+    fits.extend((sights > 2).then(|| Problem::new(&loosened, ground, medium).solve(&usual.source)).flatten());
     let top = fits.iter().map(Fit::log_evidence).fold(f64::MIN, f64::max);
-    let likelihoods: PerRoughness = std::array::from_fn(|index| (fits[index].log_evidence() - top).exp());
+    let likelihoods: PerRoughness =
+        std::array::from_fn(|index| fits.get(index).map_or(0.0, |fit| (fit.log_evidence() - top).exp()));
     let shares = world.roughness.given(&likelihoods);
     let likeliest = (0..fits.len()).max_by(|&a, &b| shares[a].total_cmp(&shares[b]))?;
     let fit = blend(&fits.iter().zip(shares).collect::<Vec<_>>());
-    Some(Placement { fit, roughness: ROUGHNESSES[likeliest].0, likelihoods })
+    Some(Placement {
+        best: fit.clone(),
+        fit,
+        roughness: ROUGHNESSES.get(likeliest).map_or(USUAL_ROUGHNESS, |(roughness, _)| *roughness),
+        likelihoods,
+    })
 }
 
 /// The mean and the spread of one or more weighted fits.

@@ -17,7 +17,10 @@ use crate::repeats::Repeats;
 use crate::search::shared_onsets;
 
 /// A node that gave a sound no onset is judged by one that nothing else explains within this many seconds.
-const STRAY_S: f64 = 1.0;
+pub(crate) const STRAY_S: f64 = 1.0;
+/// Clocks are judged against paths at least this rough. One place heard again and again, whose detours stay the same,
+/// gets the usual roughness.
+const FINEST_JUDGED: f64 = 0.003;
 /// Notices that nobody takes are dropped beyond this many.
 const MAX_NOTICES: usize = 1000;
 
@@ -127,11 +130,13 @@ impl Publisher {
             return;
         };
         record.learnt = true;
-        world.roughness.learn(placement);
-        world.sounding.learn(&placement.fit, record.placed[0].ear.spacing_m);
-        let source = &placement.fit.source;
+        let is_new = world.sounding.learn(&placement.fit, record.placed[0].ear.spacing_m);
+        if is_new || world.medium.solid {
+            world.roughness.learn(placement);
+        }
+        let source = &placement.best.source;
         let direct = record.placed.iter().filter(|arrival| arrival.ear.wall.is_none());
-        direct.clone().for_each(|arrival| world.aims[arrival.ear.node].learn(arrival, &placement.fit));
+        direct.clone().for_each(|arrival| world.aims[arrival.ear.node].learn(arrival, &placement.best));
         let strays = others.iter().filter(|&&node| record.placed.iter().all(|arrival| arrival.ear.node != node));
         let strays = strays.filter_map(|&node| {
             let ear = world.layout.ear(node);
@@ -139,19 +144,25 @@ impl Publisher {
             let first = near.first().filter(|heard| heard.owner.is_none() && heard.is_surprising())?;
             Some(world.arrival(ear, first))
         });
-        let roughness = placement.roughness.max(USUAL_ROUGHNESS);
+        let roughness = placement.roughness.max(if is_new { FINEST_JUDGED } else { USUAL_ROUGHNESS });
         let judged: Vec<_> = (direct.copied().chain(strays))
-            .map(|arrival| {
-                (arrival.ear.node, arrival.lateness_s(source), AGREE_SIGMAS * arrival.sigma_s(source, roughness))
-            })
+            .map(|arrival| (arrival.ear.node, arrival.lateness_s(source), arrival.sigma_s(source, roughness)))
             .collect();
         // Of two clocks, nobody can say which is wrong.
         let mut all_s: Vec<f64> = judged.iter().map(|(_, late_s, _)| *late_s).collect();
         let Some(middle_s) = median(&mut all_s).filter(|_| judged.len() > 2) else { return };
-        let agrees = |&(_, late_s, limit_s): &(usize, f64, f64)| (late_s - middle_s).abs() < limit_s;
-        let majority = 2 * judged.iter().filter(|verdict| agrees(verdict)).count() > judged.len();
+        let sigmas = |&(_, late_s, sigma_s): &(usize, f64, f64)| (late_s - middle_s) / sigma_s;
+        let majority = 2 * judged.iter().filter(|verdict| sigmas(verdict).abs() < AGREE_SIGMAS).count() > judged.len();
         for verdict @ &(node, late_s, _) in &judged {
-            if world.clocks.judge(node, majority && agrees(verdict)) && self.notices.len() < MAX_NOTICES {
+            if !world.clocks.judge(node, majority.then(|| sigmas(verdict)), is_new) {
+                continue;
+            }
+            // What the air and the paths seemed to be may have been this clock's doing.
+            world.sounding = Default::default();
+            if world.clocks.is_set_aside(node) && majority {
+                world.roughness = Default::default();
+            }
+            if self.notices.len() < MAX_NOTICES {
                 let late_s = world.clocks.is_set_aside(node).then_some(late_s - middle_s);
                 self.notices.push(ClockNotice { node: world.layout.stations[node].name.clone(), late_s });
             }

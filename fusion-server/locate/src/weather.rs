@@ -147,13 +147,15 @@ impl Sounding {
         Medium::new(air, covariance * kept + said.covariance * (1.0 - kept), said.solid)
     }
 
-    /// `fit` must have begun from [`Self::medium`].
-    pub(crate) fn learn(&mut self, fit: &Fit, spacing_m: f64) {
+    /// `fit` must have begun from [`Self::medium`]. Says whether its place is new, and so had anything to teach.
+    pub(crate) fn learn(&mut self, fit: &Fit, spacing_m: f64) -> bool {
         let source = &fit.source;
-        if self.places_m.iter().all(|place_m| (place_m - source.position_m).norm() > SAME_PLACE * spacing_m) {
+        let is_new = self.places_m.iter().all(|place_m| (place_m - source.position_m).norm() > SAME_PLACE * spacing_m);
+        if is_new {
             self.latest = Some((source.time, source.air, fit.air_covariance));
             self.places_m.push_front(source.position_m);
             self.places_m.truncate(TAUGHT_PLACES);
         }
+        is_new
     }
 }
