@@ -160,8 +160,8 @@ def plate(bench: Bench) -> None:
 
 def hail(bench: Bench) -> None:
     """Onsets that belong to nothing, at 50 a second at every node of a grid."""
-    rng, seconds = np.random.default_rng(1), 20
-    for side in (5, 16):
+    rng, seconds = np.random.default_rng(1), 10
+    for side in (5, 10):
         nodes = [f"n{n},{150 * (n % side) + rng.uniform(0, 50)},{150 * (n // side)},0" for n in range(side**2)]
         (bench.scratch / "nodes.csv").write_text("\n".join(["node,x_m,y_m,heading_deg", *nodes, ""]))
         for kind in ("microphones", "arrays"):
@@ -171,7 +171,9 @@ def hail(bench: Bench) -> None:
                     azimuth = f"{rng.uniform(0, 360):.1f}" if kind == "arrays" else ""
                     lines.append(f"{time_s:.5f},n{node},onset,{azimuth},{rng.normal(-50, 6):.1f}")
             events, name = replay(bench, bench.scratch, "\n".join([*lines, ""])), f"hail on {side**2} {kind}"
-            bench.show(f"{name}: events", len(events.output.splitlines()) - 1)
+            times_s = [float(row["time_s"]) for row in csv.DictReader(events.output.splitlines())]
+            bench.show(f"{name}: events in the first second", sum(time_s < 1 for time_s in times_s))
+            bench.show(f"{name}: events after it", sum(time_s >= 1 for time_s in times_s))
             bench.show(f"{name}: CPU per node and second, ms", 1e3 * events.cpu_s / side**2 / seconds)
 
 

@@ -7,7 +7,7 @@ use tyto_common::report::{Content, Label, Name, Onset, REPORT_PERIOD, Report};
 use tyto_common::site::{Node, Site};
 use tyto_common::time::Time;
 
-use crate::arrival::Reading;
+use crate::arrival::{Reading, USUAL_ROUGHNESS};
 use crate::clocks::{ClockNotice, Clocks};
 use crate::echo::is_echo_of;
 use crate::gather::World;
@@ -29,6 +29,9 @@ const EARLY_REDUNDANCY: isize = 2;
 /// Of one node's onsets in one step, the loudest so many are kept, and the least ordinary so many start a search.
 const MAX_ONSETS_PER_STEP: usize = 64;
 const MAX_SEARCHES_PER_STEP: usize = 16;
+/// An onset is ordinary if clutter would put one within a sigma of any time this often. Only in a step with nothing
+/// better does one start a search, which keeps hail cheap. A sound found from another node still takes it up.
+const ORDINARY: f64 = 0.05;
 /// Onsets and labels waiting for their time to come, over all nodes.
 const MAX_WAITING: usize = 4_000_000;
 /// The labels of onsets without a sound id are filed under their time, with this bit set.
@@ -287,7 +290,9 @@ impl Locator {
         let heard = times.into_iter().filter_map(|time| world.histories[node].get(time));
         let mut found: Vec<_> = heard.map(|heard| (heard.clutter_hz, node, heard.reading.time)).collect();
         found.sort_by(|a, b| a.0.total_cmp(&b.0));
-        found.truncate(MAX_SEARCHES_PER_STEP);
+        let sigma_s = USUAL_ROUGHNESS * world.layout.ear(node).spacing_m / world.medium.air.speed_mps;
+        let telling = found.partition_point(|(clutter_hz, ..)| clutter_hz * sigma_s < ORDINARY);
+        found.truncate(telling.clamp(1, MAX_SEARCHES_PER_STEP));
         found
     }
 
