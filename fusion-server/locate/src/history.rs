@@ -36,6 +36,8 @@ const ALIKE_WEIGHT: f64 = 2.0;
 /// At most this share of a crowd falls into a rhythm that another node shares.
 const RHYTHMIC_SHARE: f64 = 0.05;
 
+/// More unexplained onsets than this within so many seconds either way are more than echoes can make.
+const STORM: (usize, f64) = (20, 1.0);
 /// New onsets have the crowd counted again for this many before them.
 const RECOUNTED: usize = 6;
 /// No more than this many either way are counted.
@@ -100,6 +102,11 @@ impl History {
         let (from, to) = (time.nanos().saturating_sub(span), time.nanos().saturating_add(span));
         let rest = &self.onsets[self.onsets.partition_point(|heard| heard.reading.time.nanos() < from)..];
         &rest[..rest.iter().take_while(|heard| heard.reading.time.nanos() <= to).count()]
+    }
+
+    /// Whether the node hears many onsets around a time that neither a source nor a rhythm explains.
+    pub(crate) fn is_stormy(&self, time: Time) -> bool {
+        self.near(time, STORM.1).iter().filter(|heard| heard.owner.is_none() && !heard.rhythmic).count() > STORM.0
     }
 
     fn index(&self, time: Time) -> Result<usize, usize> {

@@ -7,7 +7,7 @@ use tyto_common::report::{Content, Label, Name, Onset, REPORT_PERIOD, Report};
 use tyto_common::site::{Node, Site};
 use tyto_common::time::Time;
 
-use crate::arrival::{Reading, USUAL_ROUGHNESS};
+use crate::arrival::{Arrival, Reading, USUAL_ROUGHNESS};
 use crate::clocks::{ClockNotice, Clocks};
 use crate::echo::is_echo_of;
 use crate::gather::World;
@@ -24,6 +24,8 @@ use crate::weather::Weather;
 /// The log odds at which a sound is published, and below which it is withdrawn again.
 const PUBLISH: f64 = 4.5;
 const WITHDRAW: f64 = 4.0;
+/// Hail offers so many chance meetings that a sound in it needs this much more.
+const STORM_DOUBT: f64 = 7.0;
 /// While nodes have yet to hear a sound, it needs this much redundancy, or it could be a chance meeting.
 const EARLY_REDUNDANCY: isize = 2;
 /// Of one node's onsets in one step, the loudest so many are kept, and the least ordinary so many start a search.
@@ -317,9 +319,12 @@ impl Locator {
             return;
         };
         let Some(Incident { candidate, .. }) = self.incidents.get(key) else { return };
+        let in_storm = |arrival: &&Arrival| self.world.histories[arrival.ear.node].is_stormy(arrival.reading.time);
+        let stormy = 2 * candidate.arrivals.iter().filter(in_storm).count() > candidate.arrivals.len();
+        let score = candidate.score - if stormy { STORM_DOUBT } else { 0.0 };
         let believed = match record.is_published() {
-            true => candidate.score > WITHDRAW,
-            false => candidate.score > PUBLISH && (candidate.redundancy >= EARLY_REDUNDANCY || candidate.awaited == 0),
+            true => score > WITHDRAW,
+            false => score > PUBLISH && (candidate.redundancy >= EARLY_REDUNDANCY || candidate.awaited == 0),
         };
         let echoes = |(other_key, other): (Key, &Incident)| {
             other_key != key && other.record.is_published() && is_echo_of(&self.world, candidate, &other.candidate)
