@@ -18,6 +18,7 @@ pub(crate) struct ConfigFile {
     /// Relative to the file.
     nodes: Option<PathBuf>,
     pub(crate) listen: Option<String>,
+    pub(crate) http: Option<String>,
     /// Relative to the file, until it is resolved.
     pub(crate) weather: Option<PathBuf>,
     temperature_c: Option<f64>,

@@ -1,6 +1,6 @@
 //! `tyto-fusion serve`: the server as a program.
 
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -20,6 +20,9 @@ pub(crate) struct Args {
     /// Where nodes and clients reach the gRPC services; a loopback address [default: 127.0.0.1:7180]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Where the web console and /metrics are; a loopback address [default: 127.0.0.1:7181]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
     /// A TOML file of temperature_c and wind_mps, read again whenever it changes
     #[arg(long, value_name = "FILE")]
     weather: Option<PathBuf>,
@@ -29,12 +32,12 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let resolved = args.site.resolve()?;
     let listen = args.listen.or(resolved.file.listen).unwrap_or(tyto_proto::DEFAULT_ADDRESS.into());
-    let address = listen.to_socket_addrs().ok().and_then(Iterator::min);
-    let address = address.with_context(|| format!("'{listen}' is not an address such as 127.0.0.1:7180"))?;
+    let (address, http) = (address_of(&listen)?, args.http.or(resolved.file.http));
     // Each node holds a connection, and the usual soft limit is 1,024 files.
     rlimit::increase_nofile_limit(u64::MAX)?;
     let nodes = resolved.setup.site.nodes.len();
-    let server = Server::bind(resolved.setup, address)?;
+    let mut server = Server::bind(resolved.setup, address)?;
+    let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
     if let Some(path) = args.weather.or(resolved.file.weather) {
         let (intake, mut seen) = (server.intake(), modified(&path));
         read_weather(&path, &intake)?;
@@ -49,8 +52,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             }
         });
     }
+    tracing::info!("the console is at http://{console}");
     tracing::info!("serving {nodes} nodes, with gRPC on {}", server.address());
     server.run().await
+}
+
+/// Of a name's addresses, an IPv4 one is taken.
+fn address_of(text: &str) -> anyhow::Result<SocketAddr> {
+    let address = text.to_socket_addrs().ok().and_then(Iterator::min);
+    address.with_context(|| format!("'{text}' is not an address such as 127.0.0.1:7180"))
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {

@@ -131,8 +131,8 @@ impl From<v1::Hello> for v1::NodeMessage {
 
 impl v1::NodeMessage {
     /// Reports that leave the node at `sent`, by its clock.
-    pub fn batch(reports: Vec<v1::Report>, sent: Time) -> Self {
-        let batch = v1::Batch { reports, sent_time_ns: Some(sent.nanos()) };
+    pub fn batch(reports: Vec<v1::Report>, sent: Time, level_db: Option<f32>) -> Self {
+        let batch = v1::Batch { reports, sent_time_ns: Some(sent.nanos()), level_db };
         Self { content: Some(v1::node_message::Content::Batch(batch)) }
     }
 }

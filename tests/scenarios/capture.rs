@@ -46,17 +46,15 @@ fn captured(site: &Site, node: &str, address: &str, format: &'static str) -> Pro
 
 #[test]
 #[ignore = "needs TYTO_BIN with the capture feature"]
-fn four_cards_in_four_sample_formats_track_a_source() {
-    let site = Site::new(60, &[SQUARE, "source = [{ position_m = [11, 17] }]"]);
-    let server = site.serve();
-    let cards = [("n1", "i16"), ("n2", "i24"), ("n3", "i32"), ("n4", "f32")];
-    let nodes = cards.map(|(node, format)| captured(&site, node, &server.address, format));
-    for (node, (_, format)) in nodes.iter().zip(cards) {
+fn a_card_gives_the_same_direction_in_every_sample_format() {
+    for format in ["i16", "i24", "i32", "f32"] {
+        let site = Site::new(30, &["node = [{ position_m = [0, 0] }]\nsource = [{ position_m = [10, 10] }]"]);
+        let server = site.serve();
+        let node = captured(&site, "n1", &server.address, format);
         node.log.after(&format!("capturing 6 channels of {format} at 16000 Hz"));
+        let bearing = server.watch.output.object(|line| line["type"] == "bearing");
+        assert!((number(&bearing, "compass_deg") - 45.0).abs() < 2.0, "{format}: {bearing}");
     }
-    let track = server.track_after(now().plus_seconds(5.0));
-    assert!((number(&track, "x_m") - 11.0).hypot(number(&track, "y_m") - 17.0) < 1.0, "{track}");
-    assert!(server.watch.output.objects("bearing").iter().all(|line| line["time_s"] != track["time_s"]));
 }
 
 #[test]

@@ -74,6 +74,7 @@ fn listen(node: &Node, format: Format, messages: &Receiver<Message>) -> anyhow::
                     clock.restart();
                 }
                 listener.resync(clock.time_of(read, (samples.len() / format.channels) as u64));
+                node.uplink.measure(&samples, format);
                 listener.push(&samples, &mut emit);
                 !follows
             }

@@ -3,6 +3,7 @@
 #[cfg(feature = "capture")]
 mod capture;
 mod config;
+mod meter;
 mod outbox;
 pub(crate) mod run;
 #[cfg(any(test, feature = "capture"))]
@@ -77,6 +78,7 @@ impl Player<'_> {
             std::thread::sleep(self.start.plus_samples(self.frames, rate_hz).since(now()));
             // Unlike a microphone, a recording can wait, so nothing of it need be dropped.
             self.uplink.wait_for_room();
+            self.uplink.measure(piece, self.format);
             self.listener.push(piece, &mut |report| self.uplink.send(&report));
         }
     }

@@ -10,8 +10,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 use tyto_common::program::now;
 use tyto_common::report::{Name, Report};
+use tyto_dsp::Format;
 use tyto_proto::{ServerUrl, cause_of, v1};
 
+use super::meter::Meter;
 use super::outbox::Outbox;
 
 /// The most reports in one message.
@@ -28,6 +30,7 @@ const GREETING_WITHIN: Duration = Duration::from_secs(10);
 #[derive(Default)]
 struct Shared {
     outbox: Mutex<Outbox>,
+    meter: Mutex<Meter>,
     pushed: Notify,
     acknowledged: Condvar,
 }
@@ -54,6 +57,11 @@ impl Uplink {
     pub(super) fn send(&self, report: &Report) {
         self.shared.outbox.lock().push(report);
         self.shared.pushed.notify_one();
+    }
+
+    /// Notes how loud this audio is.
+    pub(super) fn measure(&self, interleaved: &[f32], format: Format) {
+        self.shared.meter.lock().push(interleaved, format, now());
     }
 
     fn wait_until(&self, condition: fn(&Outbox) -> bool) {
@@ -147,7 +155,7 @@ impl Line {
             };
             let reports = self.shared.outbox.lock().take(BATCH_REPORTS, most_old);
             if !reports.is_empty() || spoke.elapsed() >= HEARTBEAT {
-                slot.send(v1::NodeMessage::batch(reports, now()));
+                slot.send(v1::NodeMessage::batch(reports, now(), self.shared.meter.lock().level_db(now())));
                 spoke = Instant::now();
             }
         }

@@ -13,6 +13,8 @@ use tyto_common::track::Fix;
 use tyto_engine::Step;
 use tyto_proto::v1::{self, NodeStatus};
 
+use super::Activity;
+
 /// A client that is this many posts behind, three to six seconds, gets a fresh snapshot instead.
 const MAX_LAG_POSTS: usize = 32;
 /// So many revisions of events are kept for clients that lag.
@@ -65,6 +67,7 @@ struct State {
 
 /// Where the workers and the links post, and clients read. Nobody holds its lock while waiting for anything.
 pub(super) struct Board {
+    pub(super) activity: Arc<Activity>,
     anchor: Option<Anchor>,
     state: Mutex<State>,
     posts: broadcast::Sender<Arc<Post>>,
@@ -97,7 +100,12 @@ impl Board {
             changed_nodes: BTreeSet::new(),
             offered_labels: None,
         };
-        Self { anchor: site.anchor, state: Mutex::new(state), posts: broadcast::Sender::new(MAX_LAG_POSTS) }
+        Self {
+            activity: Arc::default(),
+            anchor: site.anchor,
+            state: Mutex::new(state),
+            posts: broadcast::Sender::new(MAX_LAG_POSTS),
+        }
     }
 
     fn post(&self, state: &mut State, update: v1::Update) -> Arc<Post> {
@@ -171,6 +179,9 @@ impl Board {
     }
 
     pub(super) fn set_status(&self, node: &Name, status: NodeStatus) {
+        if status == NodeStatus::Offline {
+            self.activity.forget(node);
+        }
         self.change_node(node, |entry| entry.status = status);
     }
 

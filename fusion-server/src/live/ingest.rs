@@ -83,6 +83,7 @@ impl Service {
 
     /// Call it with the node's link locked, so that what two of its connections say stays in order.
     fn pass_on(&self, node: &Name, outcome: &mut Outcome) {
+        self.board.activity.note_reports(node, &outcome.reports);
         self.intake.take(&mut outcome.reports);
         for (concern, problem) in outcome.problems.drain(..) {
             problem.iter().for_each(|problem| tracing::warn!("node '{node}': {problem}"));
@@ -123,6 +124,7 @@ impl Call {
                 message = messages.message(), if count < MAX_PER_TICK => {
                     let Some(message) = message? else { return self.answer(replies).await };
                     let batch = batch_of(message)?;
+                    self.service.board.activity.note_batch(&self.node, &batch, now());
                     count += batch.reports.len().max(1);
                     self.with_link(|link, outcome| link.take(batch, now(), &corrections, outcome))?;
                 }

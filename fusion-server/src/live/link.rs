@@ -222,7 +222,7 @@ mod tests {
     fn hear(link: &mut Link, sequence: u64, time_s: f64, now_s: f64) -> Outcome {
         let reports = vec![v1::Report::new(sequence, at(time_s), &Content::Bearings(Vec::new()))];
         let mut outcome = Outcome::default();
-        link.take(v1::Batch { reports, sent_time_ns: None }, at(now_s), &Corrections::default(), &mut outcome);
+        link.take(v1::Batch { reports, ..Default::default() }, at(now_s), &Corrections::default(), &mut outcome);
         outcome
     }
 

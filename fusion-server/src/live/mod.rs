@@ -4,6 +4,7 @@
 //! They post their results on the `board`, from which each client of the `api` gets its own `view`. Every hand-over
 //! is one that cannot block the giver.
 
+mod activity;
 mod api;
 mod board;
 mod ingest;
@@ -11,21 +12,24 @@ mod link;
 mod view;
 mod workers;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
 use tonic::transport::server::TcpIncoming;
 use tyto_common::site::Corrections;
 use tyto_proto::v1::fusion_server::FusionServer;
 use tyto_proto::v1::ingest_server::IngestServer;
 
 use crate::config::Setup;
+use crate::http;
+pub(crate) use activity::Activity;
 use board::Board;
 pub(crate) use workers::Intake;
 use workers::Workers;
 
+const CONSOLE_PORT: u16 = 7181;
 /// Connections that the kernel holds for us, as when a whole network comes back at once.
 const BACKLOG: u32 = 4096;
 /// The largest message that a node or a client may send.
@@ -37,32 +41,38 @@ const PROBE_AFTER: std::time::Duration = std::time::Duration::from_secs(20);
 pub struct Server {
     incoming: TcpIncoming,
     address: SocketAddr,
+    console: Option<TcpListener>,
     board: Arc<Board>,
     corrections: Corrections,
     workers: Workers,
 }
 
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    ensure!(
+        address.ip().is_loopback(),
+        "{address} is not a loopback address. The server has no authentication, so anyone who reached it could \
+             read and forge reports; listen on 127.0.0.1, and bring other machines in through an SSH tunnel"
+    );
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().with_context(|| format!("cannot listen on {address}"))
+}
+
 impl Server {
     /// Must be called within a tokio runtime. Port 0 takes any free one.
     pub fn bind(setup: Setup, address: SocketAddr) -> anyhow::Result<Self> {
-        ensure!(
-            address.ip().is_loopback(),
-            "{address} is not a loopback address. The server has no authentication, so anyone who reached it could \
-             read and forge reports; listen on 127.0.0.1, and bring other machines in through an SSH tunnel"
-        );
-        let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        };
-        let listener = listen().with_context(|| format!("cannot listen on {address}"))?;
+        let listener = listen(address)?;
         let address = listener.local_addr()?;
         let (board, corrections) = (Arc::new(Board::new(&setup.site)), Corrections::new(&setup.site));
         let workers = Workers::start(setup, &board)?;
         Ok(Self {
             incoming: TcpIncoming::from(listener).with_nodelay(Some(true)),
             address,
+            console: None,
             board,
             corrections,
             workers,
@@ -74,6 +84,13 @@ impl Server {
         self.address
     }
 
+    /// Serves the web console too, and says where. By default that is port 7181, or a free one if that is taken.
+    pub fn open_console(&mut self, address: Option<SocketAddr>) -> anyhow::Result<SocketAddr> {
+        let local = |port| listen((Ipv4Addr::LOCALHOST, port).into());
+        let listener = address.map_or_else(|| local(CONSOLE_PORT).or_else(|_| local(0)), listen)?;
+        Ok(self.console.insert(listener).local_addr()?)
+    }
+
     pub(crate) fn intake(&self) -> Arc<Intake> {
         self.workers.intake()
     }
@@ -82,7 +99,13 @@ impl Server {
     pub async fn run(mut self) -> anyhow::Result<()> {
         let ingest =
             IngestServer::new(ingest::Service::new(self.board.clone(), self.workers.intake(), self.corrections));
-        let fusion = FusionServer::new(api::Service::new(self.board.clone(), self.workers.intake()));
+        let service = Arc::new(api::Service::new(self.board.clone(), self.workers.intake()));
+        let routes = http::stream::router(service.clone(), self.board.activity.clone());
+        let console = async {
+            let Some(listener) = self.console else { return std::future::pending().await };
+            axum::serve(listener, http::console(routes)).await
+        };
+        let fusion = FusionServer::from_arc(service);
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<IngestServer<ingest::Service>>().await;
         reporter.set_serving::<FusionServer<api::Service>>().await;
@@ -102,6 +125,7 @@ impl Server {
             .serve_with_incoming(self.incoming);
         tokio::select! {
             served = serving => Ok(served?),
+            served = console => Ok(served?),
             () = self.workers.failed() => anyhow::bail!("the tracker or the locator has stopped"),
         }
     }

@@ -39,9 +39,10 @@ pub(crate) struct Arguments {
 #[tokio::main]
 pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
     let world = Scene::built_in("demo")?.world(arguments.seed);
-    let server = Server::bind(Setup { site: world.site(), ..Setup::default() }, (Ipv4Addr::LOCALHOST, 0).into())?;
+    let mut server = Server::bind(Setup { site: world.site(), ..Setup::default() }, (Ipv4Addr::LOCALHOST, 0).into())?;
     let url: ServerUrl = server.address().to_string().parse().map_err(|cause: String| anyhow!(cause))?;
     tracing::info!("to follow it from another terminal: tyto-fusion watch --server {url}");
+    writeln!(io::stdout(), "The console is at http://{}", server.open_console(None)?)?;
     let serving = tokio::spawn(server.run());
 
     let renderers = (0..world.nodes().len()).map(|index| world.renderer(index)).collect::<Result<Vec<_>, _>>()?;

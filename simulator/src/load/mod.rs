@@ -75,7 +75,7 @@ async fn play(Call { node, messages, mut replies }: Call, reports: impl Iterator
             tokio::time::sleep(time.since(now())).await;
             let Ok(slot) = messages.reserve().await else { break };
             let sent = now();
-            slot.send(v1::NodeMessage::batch(vec![v1::Report::new(sequence, time, &content)], sent));
+            slot.send(v1::NodeMessage::batch(vec![v1::Report::new(sequence, time, &content)], sent, None));
             tally.sent.push((time, sent));
         }
         drop(messages);
