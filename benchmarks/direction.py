@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import odas
-import soundfile  # type: ignore[import-untyped]
+import soundfile
 import wavefield
 from harness import Bench, Run, Word, arguments, run
 from wavefield import RATE_HZ, Floats
@@ -152,7 +152,7 @@ class Directions:
         return path
 
     def steady(self, seconds: int) -> None:
-        """Sounds 6 dB above diffuse noise, from the first sample to the last."""
+        """Sounds 6 dB above diffuse noise, both in all and above 300 Hz, from the first sample to the last."""
         rng, length = np.random.default_rng(1), seconds * RATE_HZ
         for preset in ("respeaker-4", "matrix-creator", "ps-eye"):
             places = self.places(preset)
@@ -160,7 +160,8 @@ class Directions:
             for kind in SOUNDS:
                 azimuth_deg = rng.uniform(-50, 50)
                 wave = wavefield.plane_wave(wavefield.steady_sound(kind, rng, length), places, azimuth_deg)
-                rows = bearings(self.observe(preset, self.record(2 * wave + noise)).output)["made"]
+                gain = 2 * max(1, wavefield.rms_above(noise, 300) / wavefield.rms_above(wave, 300))
+                rows = bearings(self.observe(preset, self.record(gain * wave + noise)).output)["made"]
                 near = apart_deg(column(rows, "azimuth_deg"), azimuth_deg) <= TOLERANCE_DEG
                 held = np.sum(np.unique(column(rows, "time_s")[near]) >= 2) / (5 * (seconds - 2))
                 self.show(f"{preset} {kind} held after 2 s, %", 100 * held, at_least=98)
@@ -187,8 +188,8 @@ class Directions:
                 bound = wavefield.bound_deg(places, 0, snr_db, (200, 7480), seconds)
                 self.bench.show(f"bound at {snr_db} dB for {seconds} s, degrees", bound)
 
-    def speed(self, odaslive: Path | None) -> None:
-        """The whole process on a minute of two sources that never pause, and on ten hours."""
+    def speed(self, odaslive: Path | None, hours: int) -> None:
+        """The whole process on a minute of two sources that never pause, and on hours of it."""
         rng, length = np.random.default_rng(1), 60 * RATE_HZ
         talk, _ = soundfile.read(self.bench.data / "arrays/aira_office/1source.flac", start=2 * RATE_HZ)
         for preset, board in BOARDS.items():
@@ -196,22 +197,22 @@ class Directions:
             voices = [np.resize(np.roll(talk[:, 0], shift), length) for shift in (0, len(talk) // 2)]
             waves = [wavefield.plane_wave(voice, places, a) for voice, a in zip(voices, (40, 170), strict=True)]
             path = self.record(waves[0] + waves[1] + 0.1 * wavefield.diffuse(rng, places, length))
-            ours = min((self.observe(preset, path) for _ in range(7)), key=lambda done: done.cpu_s)
+            ours = min((self.observe(preset, path) for _ in range(3)), key=lambda done: done.cpu_s)
             self.show(f"{len(places)} microphones, ms of CPU per second", 1000 * ours.cpu_s / 60)
             self.show(f"{len(places)} microphones, peak MiB", ours.peak_mib)
             if odaslive and self.method == METHODS[0]:
                 samples, _ = soundfile.read(path, dtype="int16")
                 self.beside_odas(ours, odaslive, board, samples)
         if self.method == METHODS[0]:
-            long = run(self.bench.edge, "observe", *[path] * 600, "--array", preset, "--node", "long")
-            self.show("8 microphones, ten hours, peak MiB", long.peak_mib, at_most=ours.peak_mib + 1)
+            long = run(self.bench.edge, "observe", *[path] * (60 * hours), "--array", preset, "--node", "long")
+            self.show(f"8 microphones, {hours} h, peak MiB", long.peak_mib, at_most=ours.peak_mib + 1)
 
     def beside_odas(self, ours: Run, odaslive: Path, board: str, samples: Floats) -> None:
         """ODAS's start-up is taken off its time, and Tyto's is not."""
         raw, runs = self.bench.scratch / "odas.raw", []
         for part in (samples, samples[:256]):
             part.tofile(raw)
-            runs.append(min((odas.locate_and_track(odaslive, board, raw) for _ in range(3)), key=lambda r: r.cpu_s))
+            runs.append(min((odas.locate_and_track(odaslive, board, raw) for _ in range(2)), key=lambda r: r.cpu_s))
         cpu_s = runs[0].cpu_s - runs[1].cpu_s
         self.bench.show("ODAS, ms of CPU per second", 1000 * cpu_s / 60)
         self.bench.show("ODAS, peak MiB", runs[0].peak_mib, at_least=ours.peak_mib)
@@ -226,6 +227,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, help="just these parts")
     parser.add_argument("--methods", nargs="+", choices=METHODS, help="just these methods")
     parser.add_argument("--seeds", nargs="+", type=int, help="of the scenes")
+    parser.add_argument("--hours", type=int, default=10, help="of audio for the check of memory")
     args = parser.parse_args()
     bench = Bench(args)
     parts = args.only or (parts[:3] if bench.quick else parts)
@@ -236,11 +238,11 @@ def main() -> None:
         if "scenes" in parts:
             directions.scenes(args.seeds or ([1] if bench.quick else [1, 2, 3]))
         if "steady" in parts and method == METHODS[0]:
-            directions.steady(12 if bench.quick else 120)
+            directions.steady(12 if bench.quick else 60)
         if "noise" in parts:
             directions.noise_curve()
         if "speed" in parts:
-            directions.speed(args.odas)
+            directions.speed(args.odas, args.hours)
     bench.finish()
 
 

@@ -48,6 +48,11 @@ def diffuse(rng: np.random.Generator, places: Floats, length: int) -> Floats:
     return np.fft.irfft(spectra, length, axis=0)
 
 
+def rms_above(samples: Floats, hz: float) -> float:
+    """The level of the first microphone above a frequency, in units that depend on the length."""
+    return float(np.linalg.norm(np.fft.rfft(samples[:, 0])[round(hz * len(samples) / RATE_HZ) :]))
+
+
 def steady_sound(kind: str, rng: np.random.Generator, length: int) -> Floats:
     """A sound without a pause: `hiss`, `engine`, `rotor`, `siren`, `alarm` or `tone`."""
     time_s = np.arange(length) / RATE_HZ

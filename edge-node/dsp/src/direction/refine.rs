@@ -67,7 +67,7 @@ impl Refiner {
         least: &[Lanes],
         mut slowness: Vector,
     ) -> Refined {
-        let mut steps = 0;
+        let (mut steps, mut stride, mut last_step) = (0, STRIDE, Vector::zeros());
         let sums = loop {
             steering.aim(simd, &mut self.wave, slowness);
             let sums = self.sums(simd, steering, cells, least);
@@ -75,7 +75,13 @@ impl Refiner {
             if self.method == Method::Gcc {
                 break sums;
             }
-            let next = steering.geometry.constrain(slowness + self.compliance * sums.slope * (STRIDE / sums.bend));
+            let step = self.compliance * sums.slope / sums.bend;
+            // The curvature is an estimate. Where it is too low, as for a clean low tone, the steps swing about the peak.
+            if step.dot(&last_step) < 0.0 {
+                stride /= 2.0;
+            }
+            last_step = step;
+            let next = steering.geometry.constrain(slowness + step * stride);
             let moved = (next - std::mem::replace(&mut slowness, next)).norm();
             steps += 1;
             if moved < SETTLED || steps == MAX_STEPS {

@@ -11,7 +11,10 @@ const MURKY_CHANCE: f64 = 0.2;
 const RAISED_CHANCE: f64 = 1.2;
 /// What it adds, per square of the strongest candidate's sigma, for the others: a wide lobe claims the noise on its
 /// own side, and what is left seems to come from the other.
-const WIDE_CHANCE: f64 = 100.0;
+const WIDE_CHANCE: f64 = 350.0;
+/// It is more for an array that mirrors sources, where the noise has fewer directions to spread over. Either stops here.
+const MIRRORED_WIDE_CHANCE: f64 = 800.0;
+const MAX_WIDE_CHANCE: f64 = 0.45;
 /// The share of the strongest candidate's evidence that its echoes give another direction, in free air...
 const ECHO: f64 = 0.03;
 /// ... and what that grows by per unit of murk, straight up where ceilings are, and for a direction not yet reported.
@@ -31,9 +34,10 @@ pub(super) fn credit(geometry: &Geometry, candidate: &Candidate, strongest: &Can
     if candidate.evidence >= strongest.evidence {
         return STRONGEST_WORTH * above_chance;
     }
+    let wide = if geometry.mirror_axis().is_some() { MIRRORED_WIDE_CHANCE } else { WIDE_CHANCE };
     let echo = ECHO + MURKY_ECHO * strongest.murk + RAISED_ECHO * raised + if reported { 0.0 } else { UNKNOWN_ECHO };
     WEAKER_WORTH
         * (above_chance
-            - WIDE_CHANCE * strongest.sigma.powi(2)
+            - (wide * strongest.sigma.powi(2)).min(MAX_WIDE_CHANCE)
             - echo * strongest.evidence / (1.0 + strongest.evidence / SATURATED))
 }

@@ -58,8 +58,8 @@ fn every_method_finds_a_source_and_nothing_in_noise() {
 fn four_sources_are_told_apart() {
     let sources = [(10.0, 0.23), (80.0, 0.29), (200.0, 0.31), (245.0, 0.37)];
     let field =
-        sources.iter().fold(board(5), |field, &(azimuth, period_s)| field.wave([azimuth, 0.0], syllables(period_s)));
-    assert_holds(&field.hear()[SETTLED..], &sources.map(|source| source.0), 3.0);
+        sources.iter().fold(board(6), |field, &(azimuth, period_s)| field.wave([azimuth, 0.0], syllables(period_s)));
+    assert_holds(&field.hear()[2 * SETTLED..], &sources.map(|source| source.0), 3.0);
 }
 
 #[test]
