@@ -1,12 +1,14 @@
 //! A site's set-up, from options and the configuration file. Options win.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use tyto_common::program;
 use tyto_common::site::Site;
-use tyto_engine::Association;
+use tyto_engine::{Association, Decibels, Filter, Ranging};
 
 use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
@@ -26,6 +28,12 @@ pub(crate) struct ConfigFile {
     wind_mps: Option<[f64; 2]>,
     #[serde(default, rename = "wall")]
     walls: Vec<WallEnds>,
+    /// By node, or `default`.
+    #[serde(default)]
+    sensitivity_db: HashMap<String, f64>,
+    /// By label, or `default`.
+    #[serde(default)]
+    source_level_db: HashMap<String, f64>,
 }
 
 /// The options that `serve` and `replay` share, so that a replay gives what the live run gave.
@@ -49,6 +57,28 @@ pub(crate) struct SiteArgs {
     /// How bearings are shared among tracks: jpda or gnn [default: jpda]
     #[arg(long, value_name = "NAME")]
     association: Option<Association>,
+    /// How each track's uncertainty is carried: ekf, ukf or particle [default: ekf]
+    #[arg(long, value_name = "NAME")]
+    filter: Option<Filter>,
+    /// The level_db that a node reports for 94 dB SPL. With --source-level, one node alone gives a rough position
+    #[arg(long, value_name = "DB", allow_negative_numbers = true)]
+    sensitivity: Option<f64>,
+    /// The usual level of the sources, in dB SPL at 1 m
+    #[arg(long, value_name = "DB")]
+    source_level: Option<f64>,
+}
+
+/// A table of the configuration file, with the option that overrides its `default`.
+fn decibels(
+    what: &str,
+    table: &HashMap<String, f64>,
+    option: Option<f64>,
+    range: RangeInclusive<f64>,
+) -> anyhow::Result<Decibels> {
+    for value in table.values().chain(&option) {
+        ensure!(range.contains(value), "a {what} of {value} dB is outside {} to {}", range.start(), range.end());
+    }
+    Ok(Decibels { named: table.clone(), other: option.or(table.get("default").copied()) })
 }
 
 /// So many numbers with commas between them.
@@ -79,6 +109,24 @@ pub(crate) struct Resolved {
 }
 
 impl SiteArgs {
+    fn ranging(&self, file: &ConfigFile, site: &Site) -> anyhow::Result<Ranging> {
+        let sensitivity = decibels("sensitivity", &file.sensitivity_db, self.sensitivity, -120.0..=120.0)?;
+        let source_level = decibels("source level", &file.source_level_db, self.source_level, 0.0..=200.0)?;
+        let mut unknown = sensitivity.named.clone();
+        for name in site.nodes.iter().map(|node| &*node.name).chain(["default"]) {
+            unknown.remove(name);
+        }
+        if let Some(name) = unknown.keys().min() {
+            anyhow::bail!("[sensitivity_db] names '{name}', which is not in the nodes file");
+        }
+        let is_given = |levels: &Decibels| levels.other.is_some() || !levels.named.is_empty();
+        ensure!(
+            is_given(&sensitivity) == is_given(&source_level),
+            "a range from one node needs both a sensitivity and a source level"
+        );
+        Ok(Ranging { sensitivity, source_level })
+    }
+
     pub(crate) fn resolve(&self) -> anyhow::Result<Resolved> {
         let mut file: ConfigFile = self.config.as_deref().map(program::read_toml).transpose()?.unwrap_or_default();
         let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
@@ -96,6 +144,8 @@ impl SiteArgs {
         setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor)
             .with_context(|| self.config.clone().unwrap_or_default().display().to_string())?;
         setup.tracking.association = self.association.unwrap_or_default();
+        setup.tracking.filter = self.filter.unwrap_or_default();
+        setup.tracking.ranging = self.ranging(&file, &setup.site)?;
         Ok(Resolved { setup, file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
     }
 }

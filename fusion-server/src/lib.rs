@@ -5,6 +5,7 @@ mod config;
 mod http;
 mod live;
 mod output;
+mod plot;
 mod replay;
 mod serve;
 mod walls;

@@ -15,7 +15,8 @@ use tyto_engine::{Engine, Step};
 use tyto_locate::Locator;
 
 use crate::config::{Resolved, Setup, SiteArgs};
-use crate::output::Sheet;
+use crate::output::{Directions, Sheet};
+use crate::plot::Plot;
 
 /// Faults of one kind are named up to this many, and then only counted.
 const NAMED_FAULTS: usize = 10;
@@ -31,12 +32,22 @@ pub(crate) struct Args {
     /// Write the events here: CSV, or GeoJSON for a .geojson name
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+    /// Write the lasting sounds that only one node hears here, as CSV
+    #[arg(long, value_name = "FILE")]
+    directions: Option<PathBuf>,
+    /// Draw the nodes, the tracks and their 95% ellipses here
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Let each track's rows gain from what was heard after them
+    #[arg(long)]
+    smooth: bool,
     #[command(flatten)]
     site: SiteArgs,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let Resolved { setup, mut inputs, .. } = args.site.resolve()?;
+    let Resolved { mut setup, mut inputs, .. } = args.site.resolve()?;
+    setup.tracking.smooth = args.smooth;
     inputs.extend(args.observations.iter().cloned());
     let mut unused = Unused::default();
     let (reports, bad_rows) = read_observations(&args.observations, &setup.site, &mut unused)?;
@@ -49,20 +60,33 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         (None, None) => (Some(Path::new("-")), None),
         named => named,
     };
-    ensure!(tracks_path != events_path, "--tracks and --events need a file each");
+    let outputs = [tracks_path, events_path, args.directions.as_deref(), args.plot.as_deref()];
+    let mut named = HashSet::new();
+    let are_distinct = outputs.into_iter().flatten().all(|path| named.insert(path));
+    ensure!(are_distinct, "--tracks, --events, --directions and --plot need a file each");
+    let mut plot = args.plot.as_deref().map(|path| Plot::create(path, &inputs)).transpose()?;
+    let mut directions = args.directions.as_deref().map(|path| Directions::create(path, &inputs)).transpose()?;
     let anchor = setup.site.anchor;
     let mut tracks_sheet = tracks_path.map(|path| Sheet::<Track>::create(path, anchor, &inputs)).transpose()?;
     let events_sheet = events_path.map(|path| Sheet::<Event>::create(path, anchor, &inputs)).transpose()?;
 
     let events = if has_onsets { locate(&setup, &reports, &mut unused) } else { Vec::new() };
     let mut track_count = 0;
-    track(&setup, reports, &mut unused, |step| {
-        for track in step.tracks.iter().filter(|track| track.status != TrackStatus::Ended) {
+    let mut write = |tracks: &[Track]| {
+        for track in tracks.iter().filter(|track| track.status != TrackStatus::Ended) {
             track_count += usize::from(track.status == TrackStatus::Started);
             tracks_sheet.iter_mut().try_for_each(|sheet| sheet.write(track))?;
+            plot.iter_mut().for_each(|plot| plot.add(track));
         }
-        Ok(())
+        anyhow::Ok(())
+    };
+    let smoothed = track(&setup, reports, &mut unused, |step| {
+        directions.iter_mut().try_for_each(|directions| directions.write(step))?;
+        if args.smooth { Ok(()) } else { write(&step.tracks) }
     })?;
+    write(&smoothed)?;
+    directions.map(Directions::finish).transpose()?;
+    plot.map(|plot| plot.finish(&setup.site)).transpose()?;
     tracks_sheet.map(Sheet::finish).transpose()?;
     if let Some(mut sheet) = events_sheet {
         events.iter().try_for_each(|event| sheet.write(event))?;
@@ -140,13 +164,13 @@ fn progress(task: &'static str, reports: usize) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Runs the engine over reports in time order.
+/// Runs the engine over reports in time order, and gives the smoothed rows if the set-up asks for them.
 fn track(
     setup: &Setup,
     reports: Vec<Report>,
     unused: &mut Unused,
     mut take: impl FnMut(&Step) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<Track>> {
     let mut engine = Engine::new(&setup.site, &setup.tracking);
     let mut advance = |engine: &mut Engine, time| {
         let mut taken = Ok(());
@@ -155,6 +179,10 @@ fn track(
                 taken = take(step);
             }
         });
+        engine
+            .take_notices()
+            .iter()
+            .for_each(|notice| tracing::warn!("at {} s: {notice}", time.floor_to(REPORT_PERIOD)));
         taken
     };
     let (bar, end) = (progress("tracking", reports.len()), reports.last().map(|last| last.time.ceil_to(REPORT_PERIOD)));
@@ -165,7 +193,8 @@ fn track(
             unused.count(&node, refusal);
         }
     }
-    end.map_or(Ok(()), |end| advance(&mut engine, end))
+    end.map_or(Ok(()), |end| advance(&mut engine, end))?;
+    Ok(engine.finish())
 }
 
 /// Runs the locator over reports in time order, and gives each event's last revision, in time order.

@@ -11,20 +11,26 @@ use crate::network::Network;
 use crate::sensor::Spare;
 use crate::source::Source;
 
+/// Lines that meet at a smaller angle, or further off than so many times their nodes' distance, fix no place.
 const LEAST_SINE: f32 = 0.1;
-const SEED_FREE: f32 = 0.5;
-const FREE_POWER: f32 = 1.0;
 const FURTHEST: f32 = 6.0;
-const BIRTH_ODDS: f32 = 0.003;
+/// A bearing must be this free to be tried.
+const SEED_FREE: f32 = 0.5;
+/// The odds of a proposal of no merit, and their limits. Merit is tempered, since the best of many is taken.
+const BIRTH_ODDS: f32 = 0.006;
 const MOST_BIRTH_ODDS: f32 = 0.1;
 const LEAST_BIRTH_ODDS: f32 = 1e-4;
 const MERIT_POWER: f32 = 0.5;
+/// Bearings of a moving source are from different moments, so their variances count for more.
 const FIX_INFLATION: f32 = 1.5;
 const VOTE_INFLATION: f32 = 2.0;
+/// Without elevations, a source is at its nodes' height, give or take this share of its range.
 const HEIGHT_SHARE: f32 = 0.04;
-const HEIGHT_MEAN: f32 = 0.0;
+/// The squared distance in standard deviations within which a proposal is a source already known.
 const SAME_PLACE: f32 = 1.0;
+/// No first fix is vaguer than this share of its range.
 const FIX_SPREAD: f32 = 0.3;
+/// A silent node may be masked, so its silence counts for this much.
 const SILENCE_WEIGHT: f32 = 0.7;
 /// One node starts no more sources than this in a step, and tries no more crossings for one bearing.
 const MOST_BIRTHS: usize = 8;
@@ -128,7 +134,7 @@ fn judge(
     let implied_db =
         |line: &Line, range_m: f32| line.spare.ray.level_db.unwrap_or(0.0) + network.loss_db(range_m * range_m);
     let levels_db = [0, 1].map(|k| implied_db(pair[k], ranges_m[k]));
-    let mut merit = FREE_POWER * (pair[0].spare.free * pair[1].spare.free).ln();
+    let mut merit = (pair[0].spare.free * pair[1].spare.free).ln();
     let level_db = if levelled {
         let misfit = (levels_db[0] - levels_db[1]).powi(2) / (2.0 * var_db2);
         if misfit > 16.0 {
@@ -147,7 +153,7 @@ fn judge(
     let mut voters = vec![*pair[0], *pair[1]];
     for &node in network.sensors[pair[0].node].neighbours.iter().filter(|&&node| node != pair[1].node) {
         let sensor = &network.sensors[node];
-        if !sensor.cadence.is_listening() {
+        if !sensor.cadence.is_listening() || sensor.compass.is_turned() {
             continue;
         }
         let [x_m, y_m, _] = sensor.offset_m(origin_m);
@@ -206,7 +212,7 @@ fn start(network: &Network, proposal: &Proposal, origin_m: [f64; 3], odds: f32, 
     (fix.mean[Z], fix.cov[Z][Z]) = if height_weight > 0.0 {
         (height / height_weight, 2.0 / height_weight)
     } else {
-        (mean(&|line| line.from_m[2]) + HEIGHT_MEAN * range_m, (HEIGHT_SHARE * range_m).powi(2))
+        (mean(&|line| line.from_m[2]), (HEIGHT_SHARE * range_m).powi(2))
     };
     fix.cov[VZ][VZ] = 1e-4;
     let levelled = voters[..2].iter().all(|line| line.spare.ray.level_db.is_some());
@@ -217,7 +223,12 @@ fn start(network: &Network, proposal: &Proposal, origin_m: [f64; 3], odds: f32, 
     fix.mean[LEVEL] = mean(&level_db);
     fix.cov[LEVEL][LEVEL] = if levelled { 2.0 + network.lore.var_level_db2() / count } else { 64.0 };
     let age_s = mean(&|line| now.seconds_since(line.spare.time) as f32) + range_m * network.air.slowness_s_per_m;
-    let source =
-        Source::new(Belief::new(&fix, range_m, age_s), origin_m, levelled, now.plus_seconds(-f64::from(age_s)), odds);
+    let source = Source::new(
+        Belief::new(network.filter, &fix, range_m, age_s),
+        origin_m,
+        levelled,
+        now.plus_seconds(-f64::from(age_s)),
+        odds,
+    );
     (determinant > 0.0 && fix.mean.iter().all(|value| value.is_finite())).then_some(source)
 }

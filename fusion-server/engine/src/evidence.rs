@@ -7,14 +7,18 @@ use std::ops::{Add, Mul};
 use crate::filter::Forecast;
 use crate::lanes::Lanes;
 
+/// The shares of bearings whose angle or level is far off, and by how much.
 const WILD_ANGLE_SHARE: f32 = 0.025;
 const WILD_ANGLE_SCALE: f32 = 4.0;
 const WILD_LEVEL_SHARE: f32 = 0.01;
 const WILD_LEVEL_DB: f32 = 15.0;
+/// The width of the step from unheard to heard.
 const FADE_DB: f32 = 2.0;
-const MASKING: f32 = 0.93;
+/// The chance that a louder sound within the nodes' resolution hides a source.
+const MASKING: f32 = 0.97;
 const RESOLUTION_RAD: f32 = 0.175;
-const MASK_BLUR: f32 = 2.0;
+/// The edge of that is blurred by this many times the louder bearing's variance.
+const MASK_BLUR: f32 = 1.3;
 /// A logistic step blurred by a Gaussian is a logistic whose squared width has grown by this share of
 /// the variance.
 const BLUR: f32 = 0.35;

@@ -30,21 +30,39 @@ impl Entry {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Inbox {
     by_step: BTreeMap<Time, Vec<Entry>>,
     waiting: Vec<usize>,
+    /// Whether each node has sent anything since it last went offline.
+    listening: Vec<bool>,
 }
 
 impl Inbox {
-    pub(crate) fn new(nodes: usize) -> Self {
-        Self { by_step: BTreeMap::new(), waiting: vec![0; nodes] }
+    /// `moves` gives each old node's new index among `nodes`, if it is still there.
+    pub(crate) fn renumber(&mut self, moves: &[Option<usize>], nodes: usize) {
+        let (mut waiting, mut listening) = (vec![0; nodes], vec![false; nodes]);
+        for (old, &new) in moves.iter().enumerate() {
+            if let Some(new) = new {
+                (waiting[new], listening[new]) = (self.waiting[old], self.listening[old]);
+            }
+        }
+        (self.waiting, self.listening) = (waiting, listening);
+        for entries in self.by_step.values_mut() {
+            entries.retain_mut(|entry| moves[entry.node].inspect(|&new| entry.node = new).is_some());
+        }
     }
 
     /// Returns false if the node has too many waiting.
     pub(crate) fn push(&mut self, mut entry: Entry) -> bool {
+        // A file holds no other empty reports than these, so a replay sees just what the live run saw.
+        if self.listening[entry.node] && matches!(&entry.content, Content::Bearings(all) if all.is_empty()) {
+            return true;
+        }
         if self.waiting[entry.node] >= MOST_WAITING {
             return false;
         }
+        self.listening[entry.node] = entry.content != Content::Offline;
         if let Content::Bearings(bearings) = &mut entry.content {
             bearings.sort_by(|a, b| a.direction.azimuth.degrees().total_cmp(&b.direction.azimuth.degrees()));
         }

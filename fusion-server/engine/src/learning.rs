@@ -4,6 +4,7 @@
 
 use std::f32::consts::TAU;
 
+use crate::agility::TurnRate;
 use crate::evidence::{Ear, Ray};
 
 /// A weighted mean that forgets.
@@ -31,24 +32,34 @@ impl Mean {
     }
 }
 
+/// The loss in the open when the squared range grows by a factor of e, and how far a site may differ.
 const FREE_FIELD_DB: f32 = 10.0 / std::f32::consts::LN_10;
 const SPREADING_SD: f32 = 0.5;
+/// A source this sure to be audible shows the best chance of being heard.
 const CLEAR: f32 = 0.8;
+/// Weights count bearings or their precision: what a prior is worth, or how much is remembered.
 const CEILING_WEIGHT: f32 = 100.0;
 const THRESHOLD_MEMORY: f32 = 10.0;
+/// How far nodes' gains differ.
 const GAIN_SD_DB: f32 = 1.5;
 const GAIN_MEMORY: f32 = 100.0;
+/// False bearings per report: at first and at least. Their level lies about this far above the quietest.
 const CLUTTER_PRIOR: f32 = 0.5;
 const CLUTTER_FLOOR: f32 = 0.15;
 const CLUTTER_LEVEL_DB: f32 = 5.0;
+/// The chance that a loud source is in a report: at first and at most.
 const CEILING_PRIOR: f32 = 0.9;
 const CEILING_MOST: f32 = 0.95;
+/// How far the site's threshold of hearing may be from its first guess, and a node's from the site's.
 const THRESHOLD_SD_DB: f32 = 3.0;
 const THRESHOLD_NODE_SD_DB: f32 = 1.0;
+/// That first guess lies this far above the quietest levels.
 const QUIET_ABOVE_DB: f32 = 4.0;
+/// The scatter of levels: at first and at least.
 const LEVEL_SD_DB: f32 = 3.0;
 const LEVEL_LEAST_DB: f32 = 2.7;
-const SIGMA_LEAST: f32 = 1.1;
+/// The least factor on the variances that nodes state, and the bearings that its prior is worth.
+const SIGMA_LEAST: f32 = 1.0;
 const SIGMA_WEIGHT: f32 = 50.0;
 /// The share of levels that lie below the site's `quiet_db`.
 const QUIET_SHARE: f32 = 0.05;
@@ -73,6 +84,9 @@ pub(crate) struct SiteLore {
     levels: f32,
     spreading: Mean,
     var_level: Mean,
+    /// The product and the square of successive residuals of one node on one track.
+    echo: [Mean; 2],
+    pub turns: TurnRate,
 }
 
 /// What holds for one node.
@@ -98,6 +112,17 @@ impl SiteLore {
 
     pub(crate) fn var_level_db2(&self) -> f32 {
         self.var_level.or(LEVEL_SD_DB * LEVEL_SD_DB, 20.0).max(LEVEL_LEAST_DB * LEVEL_LEAST_DB)
+    }
+
+    /// Takes in two successive residuals of one node on one track, in standard deviations.
+    pub(crate) fn learn_persistence(&mut self, earlier: f32, later: f32) {
+        self.echo[0].add(earlier * later, 1.0, 1000.0);
+        self.echo[1].add(0.5 * (earlier * earlier + later * later), 1.0, 1000.0);
+    }
+
+    /// The correlation of a node's errors from one report to the next. Echoes and smoothing make it high.
+    pub(crate) fn persistence(&self) -> f32 {
+        (self.echo[0].or(0.0, 5.0) / self.echo[1].or(1.0, 5.0)).max(0.0)
     }
 
     /// Follows the quietest levels that get reported, which is where hearing ends.

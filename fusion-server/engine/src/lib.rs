@@ -1,11 +1,14 @@
 //! Tyto's fusion engine: reports in, tracks out. It does no I/O and reads no clock.
 
+mod agility;
 mod association;
 mod birth;
 mod cadence;
+mod compass;
 mod evidence;
 mod filter;
 mod hearing;
+mod hindsight;
 mod inbox;
 mod labels;
 mod lanes;
@@ -14,6 +17,8 @@ mod learning;
 mod lone;
 mod motion;
 mod network;
+mod notice;
+mod ranging;
 mod sensor;
 mod source;
 mod survey;
@@ -30,10 +35,13 @@ use tyto_common::time::Time;
 use tyto_common::track::{LoneBearing, Track};
 
 pub use association::Association;
+pub use filter::Filter;
 use hearing::Air;
 use inbox::{Entry, Inbox, MOST_WAITING};
 use layout::Layout;
 use network::Network;
+pub use notice::Notice;
+pub use ranging::{Decibels, Ranging};
 use tracker::Tracker;
 
 const STEP_S: f32 = REPORT_PERIOD.as_millis() as f32 / 1000.0;
@@ -51,6 +59,12 @@ pub struct Settings {
     pub first_id: u64,
     /// How bearings are shared among tracks.
     pub association: Association,
+    /// How each track's uncertainty is carried.
+    pub filter: Filter,
+    /// What lets one node alone give a position.
+    pub ranging: Ranging,
+    /// Whether to keep every step for [`Engine::finish`]. Memory then grows with the tracks' length.
+    pub smooth: bool,
 }
 
 impl Default for Settings {
@@ -60,6 +74,9 @@ impl Default for Settings {
             wind_mps: [0.0; 2],
             first_id: 1,
             association: Association::default(),
+            filter: Filter::default(),
+            ranging: Ranging::default(),
+            smooth: false,
         }
     }
 }
@@ -95,7 +112,8 @@ pub enum Refusal {
 
 /// Turns the reports of a site's nodes into tracks.
 pub struct Engine {
-    names: HashMap<Name, usize>,
+    /// A node without a heading has no index.
+    names: HashMap<Name, Option<usize>>,
     inbox: Inbox,
     tracker: Tracker,
     /// The last time on the grid that `advance` has reached.
@@ -106,17 +124,41 @@ pub struct Engine {
 impl Engine {
     /// An engine that has heard nothing yet.
     pub fn new(site: &Site, settings: &Settings) -> Self {
-        // Working through the nodes by neighbourhood keeps each source in the processor's cache.
-        let layout = Layout::new(site.nodes.iter().map(|node| [node.position_m[0], node.position_m[1]]));
-        let nodes: Vec<_> = layout.order().map(|index| site.nodes[index].clone()).collect();
-        let network = Network::new(&nodes, Air::new(settings.wave_speed_mps, settings.wind_mps));
-        Self {
-            names: nodes.iter().map(|node| node.name.clone()).zip(0..).collect(),
-            inbox: Inbox::new(nodes.len()),
-            tracker: Tracker::new(network, settings.association, settings.first_id),
+        let network = Network::new(Air::new(settings.wave_speed_mps, settings.wind_mps), settings.filter);
+        let mut engine = Self {
+            names: HashMap::new(),
+            inbox: Inbox::default(),
+            tracker: Tracker::new(network, settings),
             time: None,
             step: Step::default(),
-        }
+        };
+        engine.set_site(site);
+        engine
+    }
+
+    /// Places, turns, adds or removes nodes, in the same frame. Tracks go on, and a node that is unchanged
+    /// keeps what was learned of it.
+    pub fn set_site(&mut self, site: &Site) {
+        let aimed: Vec<_> = site.nodes.iter().filter(|node| node.heading.is_some()).collect();
+        // Working through the nodes by neighbourhood keeps each source in the processor's cache.
+        let layout = Layout::new(aimed.iter().map(|node| [node.position_m[0], node.position_m[1]]));
+        let nodes: Vec<_> = layout.order().map(|index| aimed[index]).collect();
+        self.names = site.nodes.iter().map(|node| (node.name.clone(), None)).collect();
+        self.names.extend(nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), Some(index))));
+        let old = self.tracker.network.sensors.iter();
+        let moves: Vec<_> = old.map(|sensor| self.names.get(&sensor.node.name).copied().flatten()).collect();
+        self.inbox.renumber(&moves, nodes.len());
+        self.tracker.set_nodes(&nodes, &moves);
+    }
+
+    /// What has come up since the last call.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.tracker.network.notices)
+    }
+
+    /// With [`Settings::smooth`], every track's rows in the light of all reports, by time and id. Else nothing.
+    pub fn finish(self) -> Vec<Track> {
+        self.tracker.finish()
     }
 
     /// Changes the speed of sound and the wind from the next step on.
@@ -128,11 +170,10 @@ impl Engine {
     ///
     /// Reports may come in any order. An onset only shows that its node is listening.
     pub fn push(&mut self, Report { node, time, content }: Report) -> Result<(), Refusal> {
-        let node = *self.names.get(&node).ok_or(Refusal::UnknownNode)?;
-        if self.tracker.network.sensors[node].node.heading.is_none() {
+        let Some(node) = *self.names.get(&node).ok_or(Refusal::UnknownNode)? else {
             let has_bearings = matches!(&content, Content::Bearings(bearings) if !bearings.is_empty());
             return if has_bearings { Err(Refusal::NoHeading) } else { Ok(()) };
-        }
+        };
         if self.time.is_some_and(|now| time + MAX_LATENESS < now) && content != Content::Offline {
             return Err(Refusal::TooLate);
         }

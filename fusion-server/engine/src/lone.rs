@@ -4,20 +4,25 @@
 
 use std::f32::consts::TAU;
 
-use tyto_common::report::Label;
 use tyto_common::time::Time;
 
 use crate::evidence::Ray;
 use crate::labels::Labels;
 use crate::lanes::wrap;
+use crate::sensor::Heard;
 
+/// A lone sound's strength fades over this time.
 const LONE_MEMORY_S: f32 = 2.0;
+/// Random bearings reach this strength by chance. What is beyond it counts as clutter, by this weight.
 const CHANCE_STRENGTH: f32 = 0.15;
 const LONE_WEIGHT: f32 = 0.5;
+/// How far its direction and level may wander.
 const LONE_WIDTH_RAD: f32 = 0.04;
 const LONE_LEVEL_DB: f32 = 4.0;
+/// The strengths at which it is forgotten and shown.
 const FORGOTTEN: f32 = 0.05;
 const SHOWN: f32 = 0.45;
+/// The least share of the way that it moves towards each new bearing.
 const FOLLOWING: f32 = 0.25;
 /// No node keeps more than this many.
 const MOST_LONES: usize = 64;
@@ -25,10 +30,13 @@ const MOST_LONES: usize = 64;
 #[derive(Clone)]
 pub(crate) struct Lone {
     pub ray: Ray,
+    pub elevation_rad: Option<f32>,
+    /// Its track's id, while its level gives it a range.
+    pub id: Option<u64>,
     pub heard: Time,
     pub labels: Labels,
     /// The share of recent reports that it was in.
-    strength: f32,
+    pub strength: f32,
 }
 
 impl Lone {
@@ -57,8 +65,8 @@ impl Lones {
     }
 
     /// Those that have lasted long enough to tell a user about.
-    pub(crate) fn lasting(&self) -> impl Iterator<Item = &Lone> {
-        self.all.iter().filter(|lone| lone.strength > SHOWN)
+    pub(crate) fn lasting(&mut self) -> impl Iterator<Item = &mut Lone> {
+        self.all.iter_mut().filter(|lone| lone.strength > if lone.id.is_some() { 0.7 * SHOWN } else { SHOWN })
     }
 
     pub(crate) fn fade(&mut self, now: Time) {
@@ -78,7 +86,8 @@ impl Lones {
     }
 
     /// Takes in a bearing, of which no confirmed track took the share `free`.
-    pub(crate) fn add(&mut self, ray: &Ray, labels: &[Label], free: f32, time: Time, period_s: f32) {
+    pub(crate) fn add(&mut self, ray: &Ray, heard: &Heard, free: f32, time: Time, period_s: f32) {
+        let elevation_rad = heard.elevation.map(|elevation| elevation.angle_rad);
         let gain = free * (period_s / LONE_MEMORY_S).min(SHOWN * 0.6);
         let room = self.all.len() < MOST_LONES;
         let fits =
@@ -89,13 +98,22 @@ impl Lones {
                 let pull = (gain / lone.strength).max(FOLLOWING * free);
                 lone.ray.angle_rad += pull * wrap(ray.angle_rad - lone.ray.angle_rad);
                 lone.ray.var_rad2 += pull * (ray.var_rad2 - lone.ray.var_rad2);
-                lone.ray.level_db =
-                    ray.level_db.map(|new| lone.ray.level_db.map_or(new, |old| old + pull * (new - old)));
-                lone.labels.add(labels, free);
+                let follow =
+                    |old: Option<f32>, new: Option<f32>| new.map(|new| old.map_or(new, |old| old + pull * (new - old)));
+                lone.ray.level_db = follow(lone.ray.level_db, ray.level_db);
+                lone.elevation_rad = follow(lone.elevation_rad, elevation_rad);
+                lone.labels.add(&heard.labels, free);
                 lone.heard = time;
             }
             None if room && gain > FORGOTTEN => {
-                self.all.push(Lone { ray: *ray, heard: time, labels: Labels::default(), strength: gain });
+                self.all.push(Lone {
+                    ray: *ray,
+                    elevation_rad,
+                    id: None,
+                    heard: time,
+                    labels: Labels::default(),
+                    strength: gain,
+                });
             }
             None => {}
         }

@@ -32,40 +32,52 @@ const MOVING: Lanes = by_model(0.0, 1.0, 1.0, 1.0, 1.0, 1.0);
 const ACCELERATING: Lanes = by_model(0.0, 0.0, 0.0, 0.0, 0.0, 1.0);
 const SIDE: Lanes = Lanes([0.0, 0.0, 0.0, 1.0, -1.0, 1.0, -1.0, 0.0]);
 
-const LEAVE_STILL: f32 = 0.05;
-const LEAVE_STRAIGHT: f32 = 0.12;
-const LEAVE_CURVE: f32 = 0.08;
-const LEAVE_WIDE: f32 = 0.25;
-const LEAVE_TIGHT: f32 = 0.5;
-const LEAVE_ACCEL: f32 = 0.5;
-const ENTER_STILL: f32 = 0.05;
-const ENTER_CURVE: f32 = 0.3;
-const ENTER_WIDE: f32 = 0.15;
-const ENTER_TIGHT: f32 = 0.25;
-const ENTER_ACCEL: f32 = 0.05;
-const WIDE_RAD_S: f32 = 0.27;
-const TIGHT_RAD_S: f32 = 0.6;
-const TURN_SPREAD: f32 = 0.25;
+/// How often per second a source leaves each model.
+const LEAVE_STILL: f32 = 0.043;
+const LEAVE_STRAIGHT: f32 = 0.052;
+const LEAVE_CURVE: f32 = 0.082;
+const LEAVE_WIDE: f32 = 0.11;
+const LEAVE_TIGHT: f32 = 0.23;
+const LEAVE_ACCEL: f32 = 0.3;
+/// The odds of entering each model, against going straight.
+const ENTER_STILL: f32 = 0.058;
+const ENTER_CURVE: f32 = 0.45;
+const ENTER_WIDE: f32 = 0.39;
+const ENTER_TIGHT: f32 = 0.21;
+const ENTER_ACCEL: f32 = 0.04;
+/// The rates of wide and tight turns, and their spread as a share.
+const WIDE_RAD_S: f32 = 0.33;
+const TIGHT_RAD_S: f32 = 0.41;
+const TURN_SPREAD: f32 = 0.19;
+/// The spread of a gentle curve's turn rate, and of the relative change of speed per second in curves and turns.
 const CURVE_RAD_S: f32 = 0.015;
-const CURVE_SURGE: f32 = 0.01;
-const TURN_SURGE: f32 = 0.05;
-const ACCEL_MPS2: f32 = 0.5;
-const ACCEL_SHARE: f32 = 0.15;
-const TIGHT_SPEED_MPS: f32 = 5.0;
-const STOP_SPEED_MPS: f32 = 2.0;
-const SET_OFF_MPS: f32 = 0.8;
-const STRAIGHT_NOISE: f32 = 2e-4;
-const TURN_NOISE: f32 = 2e-3;
-const SLOWEST_MPS: f32 = 0.5;
+const CURVE_SURGE: f32 = 0.018;
+const TURN_SURGE: f32 = 0.028;
+/// The spread of a constant acceleration: this, plus a share of the speed per second.
+const ACCEL_MPS2: f32 = 0.31;
+const ACCEL_SHARE: f32 = 0.082;
+/// Above these speeds, tight turns and sudden stops grow rare.
+const TIGHT_SPEED_MPS: f32 = 3.7;
+const STOP_SPEED_MPS: f32 = 2.1;
+/// The spread of the velocity with which a standing source sets off.
+const SET_OFF_MPS: f32 = 0.64;
+/// The variance that a velocity gains per second, as a share of the squared speed, which has a floor.
+const STRAIGHT_NOISE: f32 = 0.00011;
+const TURN_NOISE: f32 = 0.0013;
+const SLOWEST_MPS: f32 = 0.48;
+/// The same for the rate of climb, which dies away over a time.
 const CLIMB_NOISE: f32 = 5e-4;
 const CLIMB_MEMORY_S: f32 = 5.0;
-const SWAY_M2_S: f32 = 1e-3;
-const LEVEL_DRIFT_DB2_S: f32 = 0.05;
-const WALK_MPS: f32 = 1.2;
-const BIRTH_SPEED_SHARE: f32 = 0.03;
-const FLIGHT_MPS: f32 = 20.0;
-const BIRTH_STILL: f32 = 0.15;
-const BIRTH_FLIGHT_M: f32 = 400.0;
+/// The variance that the position and the level gain per second.
+const SWAY_M2_S: f32 = 0.005;
+const LEVEL_DRIFT_DB2_S: f32 = 0.016;
+/// A new source's speeds: a walk, a share of its range per second, and flight.
+const WALK_MPS: f32 = 1.0;
+const BIRTH_SPEED_SHARE: f32 = 0.024;
+const FLIGHT_MPS: f32 = 25.0;
+/// The weight of a new source standing still, and the range from which it is as likely to fly.
+const BIRTH_STILL: f32 = 0.091;
+const BIRTH_FLIGHT_M: f32 = 340.0;
 
 /// How the models trade places in one step. All who leave a model form one pool, which all share.
 pub(crate) struct Switching {
@@ -79,11 +91,12 @@ pub(crate) struct Switching {
 
 impl Switching {
     #[inline(always)]
-    pub(crate) fn new(speed_mps: f32, step_s: f32) -> Self {
+    pub(crate) fn new(speed_mps: f32, agility: f32, step_s: f32) -> Self {
         let rate = by_model(LEAVE_STILL, LEAVE_STRAIGHT, LEAVE_CURVE, LEAVE_WIDE, LEAVE_TIGHT, LEAVE_ACCEL);
         let rarer_above = |limit_mps: f32| 1.0 / (1.0 + (speed_mps / limit_mps).powi(4));
         let (still, tight) = (ENTER_STILL * rarer_above(STOP_SPEED_MPS), ENTER_TIGHT * rarer_above(TIGHT_SPEED_MPS));
-        let enter = by_model(still, 1.0, ENTER_CURVE, ENTER_WIDE + ENTER_TIGHT - tight, tight, ENTER_ACCEL);
+        let enter = by_model(still, 0.0, 0.0, ENTER_WIDE + ENTER_TIGHT - tight, tight, ENTER_ACCEL) * agility
+            + by_model(0.0, 1.0, ENTER_CURVE, 0.0, 0.0, 0.0);
         let acceleration = ACCEL_MPS2 + ACCEL_SHARE * speed_mps;
         let turn = by_model(0.0, 0.0, 0.0, WIDE_RAD_S, TIGHT_RAD_S, 0.0);
         let turn_spread = turn * TURN_SPREAD + by_model(0.0, 0.0, CURVE_RAD_S, 0.0, 0.0, acceleration);

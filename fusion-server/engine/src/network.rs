@@ -2,9 +2,11 @@
 
 use tyto_common::site::Node;
 
+use crate::filter::Filter;
 use crate::hearing::{Air, Angle, View};
 use crate::layout::Layout;
 use crate::learning::SiteLore;
+use crate::notice::Notice;
 use crate::sensor::Sensor;
 use crate::survey::Survey;
 
@@ -19,15 +21,42 @@ pub(crate) struct Network {
     pub lore: SiteLore,
     pub survey: Survey,
     pub air: Air,
+    pub filter: Filter,
+    pub notices: Vec<Notice>,
     /// The range at which sources' levels are kept. It lies among the ranges that are heard, so that a
     /// change in the learned spreading hardly moves them.
     pub reference_m: f32,
 }
 
 impl Network {
-    pub(crate) fn new(nodes: &[Node], air: Air) -> Self {
+    /// A network with no nodes yet.
+    pub(crate) fn new(air: Air, filter: Filter) -> Self {
+        Self {
+            sensors: Vec::new(),
+            layout: Layout::new(std::iter::empty()),
+            lore: SiteLore::default(),
+            survey: Survey::new(0),
+            air,
+            filter,
+            notices: Vec::new(),
+            reference_m: LONE_SPACING_M,
+        }
+    }
+
+    /// Replaces the nodes. `moves` gives each old node's new index, if it is still there. The answer gives
+    /// it only for those that are unchanged, which keep what was learned of them.
+    pub(crate) fn set_nodes(&mut self, nodes: &[&Node], moves: &[Option<usize>]) -> Vec<Option<usize>> {
         let layout = Layout::new(nodes.iter().map(|node| [node.position_m[0], node.position_m[1]]));
-        let mut sensors: Vec<_> = nodes.iter().cloned().map(Sensor::new).collect();
+        let mut sensors: Vec<_> = nodes.iter().map(|&node| Sensor::new(node.clone())).collect();
+        let mut kept = moves.to_vec();
+        for (old, kept) in self.sensors.drain(..).zip(&mut kept) {
+            let Some(index) = *kept else { continue };
+            if old.node == *nodes[index] {
+                sensors[index] = old;
+            } else {
+                (sensors[index].cadence, *kept) = (old.cadence, None);
+            }
+        }
         for (index, sensor) in sensors.iter_mut().enumerate() {
             let [x_m, y_m, _] = sensor.node.position_m;
             let mut near = layout.nearest([x_m, y_m], NEIGHBOURS + 1, f64::INFINITY);
@@ -36,10 +65,16 @@ impl Network {
             sensor.spacing_m = near.get(1).or(near.first()).map_or(LONE_SPACING_M, |near| near.0.sqrt() as f32);
             sensor.neighbours = near.iter().map(|near| near.1).collect();
         }
-        let mut spacings_m: Vec<_> = sensors.iter().map(|sensor| sensor.spacing_m).collect();
+        self.survey.renumber(&kept, nodes.len());
+        (self.sensors, self.layout) = (sensors, layout);
+        kept
+    }
+
+    /// Fits the reference range to the layout. Sources' levels hold only for the old one.
+    pub(crate) fn choose_reference(&mut self) {
+        let mut spacings_m: Vec<_> = self.sensors.iter().map(|sensor| sensor.spacing_m).collect();
         spacings_m.sort_by(f32::total_cmp);
-        let reference_m = 0.6 * spacings_m.get(nodes.len() / 2).unwrap_or(&LONE_SPACING_M);
-        Self { sensors, layout, lore: SiteLore::default(), survey: Survey::new(nodes.len()), air, reference_m }
+        self.reference_m = 0.6 * spacings_m.get(spacings_m.len() / 2).unwrap_or(&LONE_SPACING_M);
     }
 
     /// How a node sees a source whose frame starts at `origin_m`.

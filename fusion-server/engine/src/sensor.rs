@@ -5,12 +5,14 @@ use tyto_common::site::Node;
 use tyto_common::time::Time;
 
 use crate::cadence::Cadence;
+use crate::compass::Compass;
 use crate::evidence::Ray;
 use crate::learning::{NodeLore, SiteLore};
 use crate::lone::Lones;
 
 /// The sigma of a bearing that states none.
 const USUAL_SIGMA_DEG: f64 = 3.0;
+/// No bearing is taken to be better than this.
 const LEAST_SIGMA_DEG: f32 = 0.5;
 /// A node's labels are kept for this many of its latest sounds.
 const MOST_SOUNDS: usize = 32;
@@ -37,6 +39,7 @@ pub(crate) struct Sensor {
     pub spacing_m: f32,
     pub neighbours: Vec<usize>,
     pub cadence: Cadence,
+    pub compass: Compass,
     pub lore: NodeLore,
     pub lones: Lones,
     /// The bearings of late that no track explains.
@@ -66,6 +69,7 @@ impl Sensor {
             spacing_m: 0.0,
             neighbours: Vec::new(),
             cadence: Cadence::default(),
+            compass: Compass::default(),
             lore: NodeLore::default(),
             lones: Lones::default(),
             spares: Vec::new(),

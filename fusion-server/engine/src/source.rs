@@ -4,38 +4,62 @@ use tyto_common::time::Time;
 use tyto_common::track::{Fix, Track, TrackStatus};
 
 use crate::STEP_S;
+use crate::agility::Course;
 use crate::filter::{Belief, Moments};
+use crate::hindsight::History;
 use crate::labels::Labels;
 use crate::learning::Mean;
 use crate::motion::{LEVEL, VX, VY, VZ, X, Y, Z};
 use crate::network::Network;
 use crate::survey::Sighting;
 
+/// Odds stop here, so that a source that goes away can be given up.
 const MOST_ODDS: f32 = 1e5;
+/// The share of the headings' variance that is taken to remain in a position.
 const ASKEW_SHARE: f32 = 0.3;
-const WIDENING: f32 = 1.1;
-const TRIAL_MARGIN_DB: f32 = 0.0;
+/// A filter's variance is multiplied by this for what its models leave out, and by more where errors persist.
+const WIDENING: f32 = 1.15;
+const PERSISTENCE_WIDENING: f32 = 3.0;
+/// A position's spread, as a share of the nodes' spacing, within which it is confirmed, shown and kept.
+const CONFIRM_SPREAD: f32 = 0.13;
+const SHOWN_SPREAD: f32 = 0.22;
+const LOST_SPREAD: f32 = 0.6;
+/// Two tracks move as one within this share of the spacing, if their velocities agree to a share of the speed
+/// or to a squared distance in standard deviations.
+const TWIN_RAD: f32 = 0.04;
+const TWIN_SPEED_SHARE: f32 = 0.3;
+const TWIN_DISTANCE: f32 = 3.0;
+/// The odds at which a source on trial is dropped or confirmed, and a track is shown or lost.
 const DROPPED_ODDS: f32 = 3e-5;
 const CONFIRM_ODDS: f32 = 3.0;
 const SHOWN_ODDS: f32 = 1.0;
 const LOST_ODDS: f32 = 1e-3;
+/// One report multiplies a track's odds by no more than this, so that one node cannot outvote the rest.
 const MOST_RATIO: f32 = 5.0;
+/// The [`Source::backing`] that confirms a source and that keeps it shown.
 const CONFIRM_BACKING: f32 = 4.0;
 const SHOWN_BACKING: f32 = 0.0;
 const BACKING_MEMORY_S: f32 = 4.0;
+/// Where nodes repeat their errors, reports are not independent, and up to this much more is needed.
+const PERSISTENT_BACKING: f32 = 8.0;
+/// A source that has no backing by this age is dropped.
 const TRIAL_S: f32 = 2.0;
+/// How often per second a steady source and a caller fall silent, and a silent one starts again.
 const STEADY_STOPS: f32 = 0.03;
 const CALLER_STOPS: f32 = 0.4;
 const RESUMES: f32 = 0.3;
+/// A silence longer than this is a pause. A source that has sounded for less than a burst may be a caller.
 const PAUSE_S: f32 = 1.5;
 const BURST_S: f32 = 4.5;
-const STEADY_PATIENCE_S: f32 = 0.9;
+/// How long a silent track is shown coasting. A caller's patience needs this much backing.
+const STEADY_PATIENCE_S: f32 = 0.7;
 const CALLER_PATIENCE_S: f32 = 7.0;
 const CALLER_BACKING: f32 = 8.0;
+/// How long a hidden track keeps its id.
 const MEMORY_S: f32 = 12.0;
-const SHOWN_SPREAD: f32 = 0.18;
-const LOST_SPREAD: f32 = 0.6;
+/// A track is weighed against nodes at which it is up to this much too quiet to hear.
 const REACH_MARGIN_DB: f32 = 5.0;
+/// The site's scatter of levels counts as this many of a source's own.
 const LEVEL_WEIGHT: f32 = 30.0;
 /// A source is weighed against at least and at most this many nodes.
 const LINKS: (usize, usize) = (4, 48);
@@ -52,6 +76,8 @@ pub(crate) struct Link {
     evidence: f32,
     /// The node's bearings as reported less the track's, weighted by precision, since the nodes were looked up.
     pub residual_rad: Mean,
+    /// The latest of those, in standard deviations.
+    pub last_residual: Option<f32>,
 }
 
 pub(crate) struct Source {
@@ -78,6 +104,11 @@ pub(crate) struct Source {
     pub odds: f32,
     /// The probability that it sounds now, if it is real.
     pub sounding: f32,
+    /// How long it has moved as one with an older track.
+    pub twinned_s: f32,
+    /// Kept only for smoothing.
+    pub history: Option<Box<History>>,
+    course: Course,
     steps: u32,
     /// How long it has been silent, or has been sounding since its last pause.
     silent_s: f32,
@@ -97,9 +128,9 @@ pub(crate) enum Fate {
 }
 
 impl Source {
-    pub(crate) fn new(belief: Belief, origin_m: [f64; 3], levelled: bool, began: Time, odds: f32) -> Self {
+    pub(crate) fn new(mut belief: Belief, origin_m: [f64; 3], levelled: bool, began: Time, odds: f32) -> Self {
         Self {
-            moments: belief.moments(),
+            moments: belief.settle(),
             belief,
             origin_m,
             links: Vec::new(),
@@ -112,6 +143,9 @@ impl Source {
             id: None,
             odds,
             sounding: 1.0,
+            twinned_s: 0.0,
+            history: None,
+            course: Course::default(),
             steps: 0,
             silent_s: 0.0,
             burst_s: 0.0,
@@ -157,11 +191,23 @@ impl Source {
             self.relink(network);
         }
         self.steps += 1;
-        self.belief.predict(STEP_S);
+        if self.is_sure() {
+            self.course.follow(&self.moments, &mut network.lore.turns);
+        }
+        self.belief.predict(self.course.agility(&network.lore.turns), STEP_S);
+        if self.history.is_some() {
+            self.note_forecast();
+        }
         if self.id.is_some() {
             let stops = if self.is_caller() { CALLER_STOPS } else { STEADY_STOPS };
             self.sounding += STEP_S * (RESUMES * (1.0 - self.sounding) - stops * self.sounding);
         }
+    }
+
+    #[cold]
+    fn note_forecast(&mut self) {
+        let moments = self.belief.settle();
+        self.history.get_or_insert_default().foresee(&moments);
     }
 
     fn sightings(&self, network: &Network) -> Vec<Sighting> {
@@ -177,6 +223,12 @@ impl Source {
             .collect()
     }
 
+    /// Follows a change of the nodes. `kept` gives the new index of each that is unchanged.
+    pub(crate) fn renumber(&mut self, kept: &[Option<usize>], network: &Network) {
+        self.links.retain_mut(|link| kept[link.node].inspect(|&new| link.node = new).is_some());
+        self.relink(network);
+    }
+
     /// Finds the nodes within earshot.
     pub(crate) fn relink(&mut self, network: &Network) {
         let [x_m, y_m, _] = self.position_m();
@@ -185,8 +237,7 @@ impl Source {
         let sensor = &network.sensors[nearest];
         self.scale_m = sensor.spacing_m.max(nearest_m2.sqrt() as f32);
         let threshold_db = sensor.lore.ear(&network.lore, self.levelled).threshold_db;
-        let excess_db =
-            self.moments.mean[LEVEL] + if self.id.is_some() { REACH_MARGIN_DB } else { TRIAL_MARGIN_DB } - threshold_db;
+        let excess_db = self.moments.mean[LEVEL] + if self.id.is_some() { REACH_MARGIN_DB } else { 0.0 } - threshold_db;
         let reach_m = network.reference_m * (0.5 * excess_db / network.lore.spreading_db().max(1.0)).exp();
         if near.last().is_some_and(|last| last.0 < f64::from(reach_m).powi(2)) {
             near = network.layout.nearest([x_m, y_m], LINKS.1, f64::from(reach_m));
@@ -194,7 +245,12 @@ impl Source {
         let evidence = |node| self.links.iter().find(|link| link.node == node).map_or(0.0, |link| link.evidence);
         self.links = near
             .iter()
-            .map(|&(_, node)| Link { node, evidence: evidence(node), residual_rad: Mean::default() })
+            .map(|&(_, node)| Link {
+                node,
+                evidence: evidence(node),
+                residual_rad: Mean::default(),
+                last_residual: None,
+            })
             .collect();
     }
 
@@ -216,15 +272,15 @@ impl Source {
         sum - most
     }
 
-    /// Ends a step.
+    /// Ends a step. `persistence` is the correlation of a node's successive errors.
     #[inline(always)]
-    pub(crate) fn review(&mut self) -> Fate {
-        self.moments = self.belief.moments();
+    pub(crate) fn review(&mut self, persistence: f32) -> Fate {
+        self.moments = self.belief.settle();
         let spread = (self.moments.cov[X][X] + self.moments.cov[Y][Y]).sqrt() / self.scale_m;
-        if !(spread < LOST_SPREAD && self.moments.mean.iter().all(|value| value.is_finite())) {
+        if self.links.is_empty() || !(spread < LOST_SPREAD && self.moments.mean.iter().all(|value| value.is_finite())) {
             return Fate::Dropped;
         }
-        let backing = self.backing();
+        let backing = self.backing() - PERSISTENT_BACKING * persistence * persistence;
         if self.sounding > 0.5 {
             if self.silent_s > PAUSE_S {
                 (self.longest_pause_s, self.burst_s) = (self.longest_pause_s.max(self.silent_s), 0.0);
@@ -236,7 +292,7 @@ impl Source {
             self.silent_s += STEP_S;
         }
         if self.id.is_none() {
-            return if self.odds > CONFIRM_ODDS && backing > CONFIRM_BACKING && spread < SHOWN_SPREAD {
+            return if self.odds > CONFIRM_ODDS && backing > CONFIRM_BACKING && spread < CONFIRM_SPREAD {
                 Fate::Shown
             } else if self.odds < DROPPED_ODDS || self.age_s() > TRIAL_S && backing < CONFIRM_BACKING {
                 Fate::Dropped
@@ -268,7 +324,8 @@ impl Source {
     pub(crate) fn track(&self, time: Time, id: u64, status: TrackStatus, network: &Network) -> Track {
         let Moments { mean, cov } = &self.moments;
         let askew_m2 = ASKEW_SHARE * network.survey.var_rad2() * self.scale_m * self.scale_m;
-        let widened = |cov_m2: f32, more_m2: f32| f64::from(cov_m2 * WIDENING + more_m2);
+        let widening = WIDENING + PERSISTENCE_WIDENING * network.lore.persistence().powi(2);
+        let widened = |cov_m2: f32, more_m2: f32| f64::from(cov_m2 * widening + more_m2);
         Track {
             time,
             id,
@@ -285,6 +342,17 @@ impl Source {
             level_db: self.levelled.then(|| (mean[LEVEL] - network.loss_db(1.0)).into()),
             label: self.labels.likeliest(),
         }
+    }
+
+    /// Whether the two are closer than the nodes can tell apart, and move alike.
+    pub(crate) fn moves_with(&self, other: &Source) -> bool {
+        let ([x_m, y_m, _], [other_x_m, other_y_m, _]) = (self.position_m(), other.position_m());
+        let apart_m2 = ((x_m - other_x_m).powi(2) + (y_m - other_y_m).powi(2)) as f32;
+        let (own, others) = (&self.moments.mean, &other.moments.mean);
+        let passing_m2_s2 = (own[VX] - others[VX]).powi(2) + (own[VY] - others[VY]).powi(2);
+        apart_m2 < (TWIN_RAD * self.scale_m).powi(2)
+            && (passing_m2_s2 < TWIN_SPEED_SHARE.powi(2) * (own[VX].powi(2) + own[VY].powi(2))
+                || self.distance(other, [VX, VY]) < TWIN_DISTANCE)
     }
 
     /// The squared distance between two sources over the entries `axes`, in standard deviations.

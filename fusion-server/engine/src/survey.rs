@@ -4,10 +4,14 @@
 //! each track gives a set of equations from which the track's own place is eliminated, and all of them
 //! are solved together.
 
-const HEADING_SD_RAD: f32 = 0.008;
+/// How wrong headings are first taken to be, and how many nodes that belief is worth.
+const HEADING_SD_RAD: f32 = 0.0175;
 const HEADING_PRIOR_NODES: f32 = 0.3;
+/// The precision, per squared radian, past which old equations fade.
 const HEADING_MEMORY: f32 = 1e6;
+/// No sighting is taken to be better than this.
 const SIGHTING_FLOOR_RAD: f32 = 0.005;
+/// Sightings whose squared misfit per degree of freedom is this count half.
 const MISFIT_SCALE: f32 = 20.0;
 /// Over-relaxed Gauss-Seidel sweeps in each solve. The next solve carries on from there.
 const SWEEPS: usize = 8;
@@ -58,6 +62,34 @@ impl Survey {
     /// The variance of a node's heading before anything is learned of it.
     pub(crate) fn var_rad2(&self) -> f32 {
         self.var_rad2
+    }
+
+    /// Drops what is known of a node's heading. The others keep what they learned with its help.
+    pub(crate) fn forget(&mut self, node: usize) {
+        let error_rad = std::mem::take(&mut self.errors_rad[node]);
+        for row in &mut self.rows {
+            for (_, weight) in row.ties.extract_if(.., |tie| tie.0 as usize == node) {
+                row.target -= weight * error_rad;
+            }
+        }
+        self.rows[node] = Row::default();
+    }
+
+    /// Keeps what is known of the nodes that `kept` gives a new index, among `nodes` in all.
+    pub(crate) fn renumber(&mut self, kept: &[Option<usize>], nodes: usize) {
+        let old = std::mem::replace(self, Self { var_rad2: self.var_rad2, ..Self::new(nodes) });
+        for ((mut row, &error_rad), index) in old.rows.into_iter().zip(&old.errors_rad).zip(kept) {
+            let Some(index) = *index else { continue };
+            row.ties.retain_mut(|(other, weight)| {
+                let new = kept[*other as usize];
+                match new {
+                    Some(new) => *other = new as u32,
+                    None => row.target -= *weight * old.errors_rad[*other as usize],
+                }
+                new.is_some()
+            });
+            (self.rows[index], self.errors_rad[index]) = (row, error_rad);
+        }
     }
 
     pub(crate) fn add(&mut self, sightings: &[Sighting]) {

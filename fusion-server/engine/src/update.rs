@@ -1,5 +1,6 @@
 //! Takes one report of one node into every source that the node may hear.
 
+use std::f32::consts::PI;
 use std::ops::Range;
 
 use tyto_common::report::Bearing;
@@ -7,23 +8,33 @@ use tyto_common::time::Time;
 
 use crate::STEP_S;
 use crate::association::{Association, Associator, Claim};
+use crate::compass::Verdict;
 use crate::evidence::{self, Ear, Likelihood, Ray};
 use crate::filter::Forecast;
 use crate::hearing::{Angle, View};
 use crate::lanes::{Lanes, wrap};
-use crate::learning::{Residual, Trial};
+use crate::learning::{NodeLore, Residual, Trial};
 use crate::motion::{X, Y};
 use crate::network::Network;
+use crate::notice::Notice;
 use crate::sensor::{Heard, Spare};
-use crate::source::Source;
+use crate::source::{Link, Source};
 
+/// The number of bearings over which a source's level residuals are averaged.
 const RESIDUAL_MEMORY: f32 = 20.0;
+/// Residuals are held within this many standard deviations.
 const SURVEY_CLIP: f32 = 3.0;
-const NEWCOMER_DENSITY: f32 = 0.02;
+/// Where clutter is thinner than this, a bearing that is only partly free may well be a new source.
+const NEWCOMER_DENSITY: f32 = 0.05;
+/// The least free share of a bearing that feeds a lone sound, and that makes a spare.
 const LONE_FREE: f32 = 0.3;
-const GAIN_WEIGHT: f32 = 1.0;
 const SPARE_FREE: f32 = 0.03;
+/// A bearing with another track within this angle counts for less in the survey of headings.
+const CROWD_RAD: f32 = 0.3;
+const CROWDED_WEIGHT: f32 = 0.3;
+/// A bearing with less than this share of a source's likelihood is left out of its update.
 const LEAST_SHARE: f32 = 1e-3;
+/// The ground's echo and a tilted array bend elevations by about this much.
 const ELEVATION_BIAS_RAD: f32 = 0.05;
 
 /// One source's part in a report.
@@ -37,6 +48,7 @@ struct Party {
     gist: Gist,
     /// The chance of going unheard while sounding.
     missed: f32,
+    is_track: bool,
 }
 
 /// What lies behind a [`Claim`].
@@ -98,6 +110,7 @@ pub(crate) struct Updater {
     claims: Vec<Claim>,
     matches: Vec<Match>,
     associator: Associator,
+    expected_rad: Vec<f32>,
 }
 
 /// Which report it is.
@@ -121,6 +134,10 @@ impl Updater {
         for &(index, link) in &network.sensors[at.node].sources {
             self.claim(network, at, &sources[index], (index, link));
         }
+        self.check_heading(network, sources, at.node);
+        if network.sensors[at.node].compass.is_turned() {
+            return;
+        }
         self.associator.settle(at.association, &mut self.claims, bearings.len());
         for party in 0..self.parties.len() {
             self.absorb(network, at, &mut sources[self.parties[party].source], party);
@@ -140,6 +157,42 @@ impl Updater {
             let density = |ray| sensor.lore.clutter_density(&network.lore, ray) + sensor.lones.density(ray);
             self.taken.push(Taken { clutter: heard.rays().iter().map(density).sum(), ..Taken::default() });
             self.heard.push(heard);
+        }
+    }
+
+    /// Shows the node's compass where the sure tracks in earshot lie. The node's learned reach is no guide here,
+    /// since a turned node seems deaf.
+    #[inline(never)]
+    fn check_heading(&mut self, network: &mut Network, sources: &[Source], node: usize) {
+        let is_expected = |party: &&Party| sources[party.source].is_sure();
+        self.expected_rad.clear();
+        self.expected_rad.extend(self.parties.iter().filter(is_expected).map(|party| party.gist.angle_rad));
+        if self.expected_rad.is_empty() {
+            return;
+        }
+        let sensor = &mut network.sensors[node];
+        for heard in &self.heard {
+            // A linear array is turned if neither of its two sides agrees, so its nearer side speaks for it.
+            let miss_rad = |ray: &Ray| {
+                self.expected_rad.iter().fold(PI, |least, track| wrap(ray.angle_rad - track).abs().min(least))
+            };
+            let ray =
+                heard.rays().iter().min_by(|a, b| miss_rad(a).total_cmp(&miss_rad(b))).unwrap_or(&heard.rays()[0]);
+            let Some(verdict) = sensor.compass.compare(ray.angle_rad, ray.var_rad2, &self.expected_rad) else {
+                continue;
+            };
+            let name = sensor.node.name.clone();
+            network.notices.push(match verdict {
+                Verdict::Turned(miss_rad) => Notice::Turned {
+                    node: name,
+                    by_deg: wrap(miss_rad + network.survey.error_rad(node)).to_degrees().into(),
+                },
+                Verdict::Restored => Notice::Restored { node: name },
+            });
+            // What was learned while its bearings missed is wrong.
+            sensor.lore = NodeLore::default();
+            network.survey.forget(node);
+            break;
         }
     }
 
@@ -187,7 +240,17 @@ impl Updater {
             claim.odds = source.sounding * found.ratio / unheard;
         }
         let (forecasts, claims) = (first_forecast..self.forecasts.len(), first_claim..self.claims.len());
-        self.parties.push(Party { source: index, link, view, ear, forecasts, claims, gist, missed });
+        self.parties.push(Party {
+            source: index,
+            link,
+            view,
+            ear,
+            forecasts,
+            claims,
+            gist,
+            missed,
+            is_track: source.id.is_some(),
+        });
     }
 
     /// Updates a source with its share of each bearing.
@@ -229,7 +292,18 @@ impl Updater {
                 absorb_elevation(source, &party.view, elevation, share, &mut self.elevations);
             }
             if was_sure {
+                let is_near = |other: &&Party| wrap(other.gist.angle_rad - party.gist.angle_rad).abs() < CROWD_RAD;
+                let is_alone =
+                    self.parties.iter().filter(is_near).all(|other| other.source == party.source || !other.is_track);
                 learn_from_bearing(network, at.node, source, party, &found.ray, share);
+                note_residual(
+                    network,
+                    at.node,
+                    &mut source.links[party.link],
+                    &party.gist,
+                    &found.ray,
+                    if is_alone { share } else { CROWDED_WEIGHT * share },
+                );
             }
         }
         // A miss beside another sound may be masking, which says nothing of the node's reach.
@@ -259,7 +333,7 @@ impl Updater {
             }
             for ray in heard.rays() {
                 if trackless > LONE_FREE {
-                    sensor.lones.add(ray, &heard.labels, trackless, at.time, sensor.cadence.period_s());
+                    sensor.lones.add(ray, heard, trackless, at.time, sensor.cadence.period_s());
                 }
                 let boost = (NEWCOMER_DENSITY / taken.clutter).max(1.0);
                 let free = free * boost / (free * boost + 1.0 - free);
@@ -299,14 +373,22 @@ fn absorb_elevation(source: &mut Source, view: &View, elevation: &Ray, share: f3
     );
 }
 
+/// Keeps a bearing's residual for the survey of headings.
+fn note_residual(network: &mut Network, node: usize, link: &mut Link, gist: &Gist, ray: &Ray, weight: f32) {
+    let sigma_rad = (gist.var_angle + ray.var_rad2).sqrt();
+    let residual = (wrap(ray.angle_rad - gist.angle_rad) / sigma_rad).clamp(-SURVEY_CLIP, SURVEY_CLIP);
+    if let Some(earlier) = link.last_residual.replace(residual) {
+        network.lore.learn_persistence(earlier, residual);
+    }
+    let reported_rad = residual * sigma_rad + network.survey.error_rad(node);
+    link.residual_rad.add(reported_rad, weight / ray.var_rad2, f32::INFINITY);
+}
+
 fn learn_from_bearing(network: &mut Network, node: usize, source: &mut Source, party: &Party, ray: &Ray, weight: f32) {
     let (lore, gist, ear) = (&mut network.sensors[node].lore, &party.gist, &party.ear);
     let angle_rad = wrap(ray.angle_rad - gist.angle_rad);
     let residual = Residual { angle_rad, var_forecast_rad2: gist.var_angle, var_ray_rad2: ray.var_rad2, weight };
     lore.learn_angle(&mut network.lore, &residual);
-    let limit_rad = SURVEY_CLIP * (gist.var_angle + ray.var_rad2).sqrt();
-    let reported_rad = angle_rad.clamp(-limit_rad, limit_rad) + network.survey.error_rad(node);
-    source.links[party.link].residual_rad.add(reported_rad, weight / ray.var_rad2, f32::INFINITY);
     let Some(level_db) = ray.level_db else { return };
     // Near the threshold only the louder moments are heard.
     let (var_db2, fade_db) = (gist.var_level + ear.var_level_db2, ear.fade_db2(gist.var_level).sqrt());
@@ -315,7 +397,7 @@ fn learn_from_bearing(network: &mut Network, node: usize, source: &mut Source, p
     // What all nodes agree on belongs to the source, and would otherwise drift into the gains.
     source.usual_residual.add(residual_db, weight, RESIDUAL_MEMORY);
     let residual_db = residual_db - source.usual_residual.or(0.0, 0.1);
-    lore.learn_gain(residual_db, GAIN_WEIGHT * weight / var_db2);
+    lore.learn_gain(residual_db, weight / var_db2);
     let range = (range_m2(&party.view, source) + 0.01 * party.view.reference_m2).ln();
     source.usual_range.add(range, weight, 20.0);
     let nearness = source.usual_range.or(range, 0.1) - range;

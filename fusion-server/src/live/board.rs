@@ -30,6 +30,7 @@ pub(super) enum Concern {
     BadReport,
     Lateness,
     ArrivalTimes,
+    Heading,
 }
 
 /// What the nodes file says of a node.

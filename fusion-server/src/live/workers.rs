@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tyto_common::program::now;
 use tyto_common::report::{Content, REPORT_PERIOD, Report};
 use tyto_common::time::Time;
-use tyto_engine::Engine;
+use tyto_engine::{Engine, Notice};
 use tyto_locate::Locator;
 
 use super::board::{Board, Concern};
@@ -155,6 +155,13 @@ fn track(engine: &mut Engine, tray: Tray, time: Time, board: &Board) {
     });
     if posted != Some(time) {
         board.post_step(&tyto_engine::Step { time, ..Default::default() });
+    }
+    for notice in engine.take_notices() {
+        tracing::warn!("{notice}");
+        match &notice {
+            Notice::Turned { node, .. } => board.set_problem(node, Concern::Heading, Some(notice.to_string())),
+            Notice::Restored { node } => board.set_problem(node, Concern::Heading, None),
+        }
     }
 }
 

@@ -1,18 +1,20 @@
 //! One Gaussian for each motion model, mixed as interacting multiple models (IMM).
 
-use super::{Forecast, Moments, Weigh};
+use super::{Forecast, Moments};
+use crate::evidence::Likelihood;
 use crate::hearing::View;
 use crate::lanes::Lanes;
 use crate::motion::{self, SHARED, SIZE, STILL, State, Switching, Transition, VX, VY, X, Y, Z};
 
 /// No model's weight falls below this, so that each can come back.
-const LEAST_WEIGHT: f32 = 1e-7;
+pub(super) const LEAST_WEIGHT: f32 = 1e-7;
 /// One update leaves at least this share of the variance, which single precision can still hold.
 const LEAST_LEFT: f32 = 0.005;
+/// The share of (spread / range) to the fourth power that linearising loses.
 const CURVATURE: f32 = 0.25;
 
-#[derive(Clone)]
-pub(crate) struct Gaussians {
+#[derive(Clone, Default)]
+pub(super) struct Gaussians {
     pub(super) weight: Lanes,
     pub(super) mean: State,
     pub(super) cov: [State; SIZE],
@@ -20,7 +22,7 @@ pub(crate) struct Gaussians {
 
 impl Gaussians {
     /// A source that was at `fix`, of unknown velocity, `age_s` ago.
-    pub(crate) fn new(fix: &Moments, range_m: f32, age_s: f32) -> Self {
+    pub(super) fn new(fix: &Moments, range_m: f32, age_s: f32) -> Self {
         let (weight, var_speed) = motion::at_birth(range_m);
         let mut belief = Self { weight, mean: [Lanes::ZERO; SIZE], cov: [[Lanes::ZERO; SIZE]; SIZE] };
         for i in 0..SHARED {
@@ -35,14 +37,14 @@ impl Gaussians {
             belief.cov[place][speed] = var_speed * age_s;
             belief.cov[speed][place] = var_speed * age_s;
         }
-        for (i, (mean, var)) in (SHARED..).zip(Switching::new(0.0, 0.0).fresh) {
+        for (i, (mean, var)) in (SHARED..).zip(Switching::new(0.0, 1.0, 0.0).fresh) {
             (belief.mean[i], belief.cov[i][i]) = (mean, var);
         }
         belief
     }
 
     #[inline(always)]
-    pub(crate) fn moments(&self) -> Moments {
+    pub(super) fn moments(&self) -> Moments {
         self.pooled(self.weight)
     }
 
@@ -62,13 +64,13 @@ impl Gaussians {
     }
 
     #[inline(always)]
-    fn speed_squared(&self) -> Lanes {
+    pub(super) fn speed_squared(&self) -> Lanes {
         self.mean[VX].squared() + self.mean[VY].squared()
     }
 
     #[inline(always)]
-    fn mix(&mut self, step_s: f32) {
-        let switching = Switching::new(self.weight.dot(self.speed_squared()).sqrt(), step_s);
+    pub(super) fn mix(&mut self, agility: f32, step_s: f32) -> Switching {
+        let switching = Switching::new(self.weight.dot(self.speed_squared()).sqrt(), agility, step_s);
         let leaving = self.weight * switching.leave;
         let pooled = leaving.sum();
         let mut pool = self.pooled(leaving / pooled);
@@ -94,11 +96,11 @@ impl Gaussians {
                 self.cov[j][i] = self.cov[i][j];
             }
         }
+        switching
     }
 
     #[inline(always)]
-    pub(crate) fn predict(&mut self, step_s: f32) {
-        self.mix(step_s);
+    pub(super) fn advance(&mut self, step_s: f32) {
         let transition = Transition::advance(&mut self.mean, step_s);
         for row in &mut self.cov {
             transition.carry(row);
@@ -111,6 +113,11 @@ impl Gaussians {
         for row in &mut self.cov {
             transition.carry(row);
         }
+        self.add_noise(step_s);
+    }
+
+    #[inline(always)]
+    pub(super) fn add_noise(&mut self, step_s: f32) {
         let noise = motion::noise(self.speed_squared(), step_s);
         for (i, noise) in noise.into_iter().enumerate() {
             self.cov[i][i] += noise;
@@ -118,7 +125,7 @@ impl Gaussians {
     }
 
     #[inline(always)]
-    pub(crate) fn forecast(&self, view: &View, forecasts: &mut Vec<Forecast>) {
+    pub(super) fn forecast(&self, view: &View) -> Forecast {
         let arrival = view.arrival(&self.mean);
         let [angle, level] = view.slopes(&arrival);
         let mut cross = [[Lanes::ZERO; SIZE]; 2];
@@ -130,7 +137,7 @@ impl Gaussians {
         let lost_angle = (spread_m2 / arrival.ground_m2).squared() * CURVATURE;
         let lost_level =
             ((spread_m2 + self.cov[Z][Z]) * (2.0 * view.spreading_db) / arrival.slant_m2).squared() * CURVATURE;
-        forecasts.push(Forecast {
+        Forecast {
             weight: self.weight,
             angle_rad: arrival.angle_rad,
             level_db: arrival.level_db,
@@ -138,15 +145,13 @@ impl Gaussians {
             cov: dot(&cross[0], &level),
             var_level: dot(&cross[1], &level).max(0.0) + lost_level.min(100.0),
             cross,
-        });
+        }
     }
 
     /// Matches the mean and covariance of the posterior, which follow from the first two derivatives
     /// of the log likelihood. For one sure bearing this is the Kalman update.
     #[inline(always)]
-    pub(crate) fn correct(&mut self, forecasts: &[Forecast], weigh: impl Weigh) {
-        let forecast = &forecasts[0];
-        let like = weigh(forecast);
+    pub(super) fn correct(&mut self, forecast: &Forecast, like: &Likelihood) {
         let per_value = 1.0 / like.value.max(1e-12);
         let (da, dl) = (like.da * per_value, like.dl * per_value);
         let (daa, dal, dll) =
@@ -170,6 +175,19 @@ impl Gaussians {
         let weight = (weight / weight.sum()).max(LEAST_WEIGHT);
         self.weight = weight / weight.sum();
     }
+}
+
+/// The lower triangular root of a covariance (Cholesky). A direction with no variance gets a column of zeros.
+pub(super) fn root(cov: &[State; SIZE]) -> [State; SIZE] {
+    let mut root = [[Lanes::ZERO; SIZE]; SIZE];
+    for j in 0..SIZE {
+        let per_pivot = 1.0 / (cov[j][j] - dot(&root[j], &root[j])).max(cov[j][j] * 1e-4).max(1e-12).sqrt();
+        let row = root[j];
+        for i in j..SIZE {
+            root[i][j] = (cov[i][j] - dot(&root[i], &row)) * per_pivot;
+        }
+    }
+    root
 }
 
 #[inline(always)]

@@ -1,0 +1,200 @@
+//! The engine through its public calls, on small scenes of exact geometry and seeded noise.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use tyto_common::angle::{Azimuth, Heading};
+use tyto_common::report::{Bearing, Content, Direction, Label, Report, Sound};
+use tyto_common::site::{Node, Site};
+use tyto_common::time::Time;
+use tyto_common::track::{Fix, Track, TrackStatus};
+use tyto_engine::{Association, Engine, Filter, Notice, Refusal, Settings, Step};
+
+/// Where a source is at a time, or nothing while it is silent.
+type Path = fn(f64) -> Option<[f64; 2]>;
+const WALKER: Path = |time_s| Some([10.0 + 1.2 * time_s, 20.0 + 0.3 * time_s]);
+const CROSSER: Path = |time_s| Some([34.0 - 0.1 * time_s, 50.0 - 1.2 * time_s]);
+
+fn site(nodes: usize) -> Site {
+    let corners = [[0.0, 0.0, 0.0], [60.0, 0.0, 0.0], [60.0, 60.0, 0.0], [0.0, 60.0, 0.0]];
+    let node = |(index, &position_m): (usize, &[f64; 3])| Node {
+        name: format!("n{index}").into(),
+        position_m,
+        heading: Some(Heading::from_degrees(70.0 * index as f64)),
+        ..Node::default()
+    };
+    Site { nodes: corners[..nodes].iter().enumerate().map(node).collect(), anchor: None }
+}
+
+/// Five reports a second from each node, empty ones too. Sources are at -35 dB at 1 m.
+fn hear(site: &Site, paths: &[Path], seconds: u32) -> Vec<Report> {
+    let mut random = SmallRng::seed_from_u64(1);
+    let mut reports = Vec::new();
+    for (step, node) in (1..=5 * seconds).flat_map(|step| site.nodes.iter().map(move |node| (step, node))) {
+        let time = Time::from_nanos(i64::from(step) * 200_000_000);
+        let bearing = |(index, path): (usize, &Path)| {
+            let offset = |time_s| path(time_s).map(|[x, y]| (x - node.position_m[0], y - node.position_m[1]));
+            let (x, y) = offset(time.seconds())?;
+            let (x, y) = offset(time.seconds() - x.hypot(y) / 343.2)?;
+            let mut noise = || random.sample::<f64, _>(StandardNormal);
+            let azimuth = node.heading?.azimuth_of(y.atan2(x) + 1.5f64.to_radians() * noise());
+            let label = Some(Label { name: ["dog", "car"][index].into(), confidence: 0.8 });
+            let sound = Sound { id: None, level_db: Some(-35.0 - 20.0 * x.hypot(y).log10() + 2.0 * noise()), label };
+            Some(Bearing { direction: Direction { azimuth, sigma_deg: Some(1.5), ..Direction::default() }, sound })
+        };
+        let content = Content::Bearings(paths.iter().enumerate().filter_map(bearing).collect());
+        reports.push(Report { node: node.name.clone(), time, content });
+    }
+    reports
+}
+
+fn feed(engine: &mut Engine, reports: &[Report]) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for reports in reports.chunk_by(|a, b| a.time == b.time) {
+        reports.iter().for_each(|report| assert_eq!(engine.push(report.clone()), Ok(())));
+        engine.advance(reports[0].time, &mut |step| steps.push(step.clone()));
+    }
+    steps
+}
+
+fn rows(steps: Vec<Step>) -> Vec<Track> {
+    steps.into_iter().flat_map(|step| step.tracks).filter(|row| row.status != TrackStatus::Ended).collect()
+}
+
+fn track(site: &Site, settings: &Settings, reports: &[Report]) -> Vec<Track> {
+    rows(feed(&mut Engine::new(site, settings), reports))
+}
+
+/// The mean distance from the path, once it is checked that the rows are many and of one track.
+fn error_m(rows: &[Track], path: Path) -> f64 {
+    assert!(rows.len() > 50 && rows.iter().all(|row| row.id == rows[0].id), "{} rows, {:?}", rows.len(), rows.last());
+    let distance_m = |row: &Track| {
+        let [x, y] = path(row.time.seconds()).unwrap_or([f64::NAN; 2]);
+        (row.fix.position_m[0] - x).hypot(row.fix.position_m[1] - y)
+    };
+    rows.iter().map(distance_m).sum::<f64>() / rows.len() as f64
+}
+
+#[test]
+fn every_filter_and_association_follows_a_walker() {
+    let (site, mut settings) = (site(4), Settings::default());
+    let reports = hear(&site, &[WALKER], 15);
+    for filter in [Filter::Ekf, Filter::Ukf, Filter::Particle] {
+        for association in [Association::Jpda, Association::Gnn] {
+            (settings.filter, settings.association) = (filter, association);
+            let error_m = error_m(&track(&site, &settings, &reports), WALKER);
+            assert!(error_m < 0.7, "{filter:?} {association:?}: {error_m}");
+        }
+    }
+}
+
+#[test]
+fn two_nodes_are_enough() {
+    assert!(error_m(&track(&site(2), &Settings::default(), &hear(&site(2), &[WALKER], 30)), WALKER) < 1.0);
+}
+
+#[test]
+fn crossing_sources_keep_their_ids_and_labels() {
+    let all = track(&site(4), &Settings::default(), &hear(&site(4), &[WALKER, CROSSER], 35));
+    let (dogs, cars): (Vec<_>, Vec<_>) = all.into_iter().partition(|row| &*row.label.as_ref().unwrap().name == "dog");
+    assert!(error_m(&dogs, WALKER) < 0.7 && error_m(&cars, CROSSER) < 0.7);
+}
+
+#[test]
+fn a_source_that_pauses_keeps_its_id() {
+    let caller: Path = |time_s| WALKER(time_s).filter(|_| !(10.0..16.0).contains(&time_s));
+    let rows = track(&site(4), &Settings::default(), &hear(&site(4), &[caller], 30));
+    assert!(error_m(&rows, WALKER) < 1.0 && rows.last().unwrap().time.seconds() == 30.0);
+}
+
+#[test]
+fn empty_reports_and_later_ones_change_nothing() {
+    let caller: Path = |time_s| WALKER(time_s).filter(|_| time_s % 30.0 > 22.0 || time_s < 3.0);
+    let (site, settings) = (site(4), Settings::default());
+    let mut reports = hear(&site, &[caller], 29);
+    let all = track(&site, &settings, &reports);
+    assert!(all.len() > 30);
+    reports.retain(|report| report.content != Content::Bearings(Vec::new()));
+    assert_eq!(track(&site, &settings, &reports), all);
+    let cut = track(&site, &settings, &reports[..reports.len() - 40]);
+    assert_eq!(cut, all[..cut.len()]);
+}
+
+#[test]
+fn one_node_gives_a_direction_and_with_known_levels_a_rough_place() {
+    let (site, mut settings) = (site(1), Settings::default());
+    let reports = hear(&site, &[|_| Some([30.0, 30.0])], 15);
+    let steps = feed(&mut Engine::new(&site, &settings), &reports);
+    assert!((steps.last().unwrap().lone_bearings[0].compass_deg - 45.0).abs() < 2.0);
+    assert!(rows(steps).is_empty());
+
+    // The source is 3 dB quieter than it is said to be.
+    (settings.ranging.sensitivity.other, settings.ranging.source_level.other) = (Some(-26.0), Some(88.0));
+    let rows = track(&site, &settings, &reports);
+    let (error_m, Fix { var_x_m2, var_y_m2, .. }) = (error_m(&rows, |_| Some([30.0, 30.0])), rows[40].fix);
+    assert!((12.0..24.0).contains(&error_m) && error_m.powi(2) < var_x_m2 + var_y_m2, "{error_m}");
+}
+
+#[test]
+fn hindsight_is_closer_than_the_filter() {
+    let mut engine = Engine::new(&site(4), &Settings { smooth: true, ..Settings::default() });
+    let filtered = rows(feed(&mut engine, &hear(&site(4), &[WALKER], 30)));
+    let smoothed = engine.finish();
+    assert!(smoothed.len() >= filtered.len() && error_m(&smoothed, WALKER) < 0.8 * error_m(&filtered, WALKER));
+}
+
+#[test]
+fn a_turned_node_is_named_and_trusted_again_once_turned_back() {
+    let (site, mut turned) = (site(4), site(4));
+    turned.nodes[1].heading = Some(Heading::from_degrees(70.0 + 40.0));
+    let path: Path = |time_s| Some([30.0 + 15.0 * (0.1 * time_s).cos(), 30.0 + 15.0 * (0.1 * time_s).sin()]);
+    let mut reports = hear(&site, &[path], 70);
+    reports[200..900].clone_from_slice(&hear(&turned, &[path], 70)[200..900]);
+    let mut engine = Engine::new(&site, &Settings::default());
+    assert!(error_m(&rows(feed(&mut engine, &reports)), path) < 1.0);
+    let notices = engine.take_notices();
+    let [Notice::Turned { node, by_deg }, Notice::Restored { .. }] = &notices[..] else { panic!("{notices:?}") };
+    assert!(&**node == "n1" && (by_deg - 40.0).abs() < 3.0, "{notices:?}");
+}
+
+#[test]
+fn a_track_goes_on_while_nodes_come_and_go() {
+    let (mut now, reports) = (site(2), hear(&site(4), &[WALKER], 30));
+    let (mut engine, mut all) = (Engine::new(&now, &Settings::default()), Vec::new());
+    for (part, names) in reports.chunks(200).zip([0..2, 0..4, 1..4]) {
+        now.nodes = site(4).nodes[names].to_vec();
+        engine.set_site(&now);
+        let is_listed = |report: &&Report| now.nodes.iter().any(|node| node.name == report.node);
+        all.extend(rows(feed(&mut engine, &part.iter().filter(is_listed).cloned().collect::<Vec<_>>())));
+    }
+    assert!(error_m(&all, WALKER) < 1.0 && all.len() > 135);
+    assert_eq!(engine.push(reports[0].clone()), Err(Refusal::UnknownNode));
+    assert_eq!(engine.push(reports[1].clone()), Err(Refusal::TooLate));
+    engine.set_site(&Site::default());
+    let mut last = Step::default();
+    engine.advance(reports[599].time + Duration::from_millis(200), &mut |step| last = step.clone());
+    assert_eq!(last.tracks[0].status, TrackStatus::Ended);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+    #[test]
+    fn wild_reports_in_any_order_give_the_same_finite_tracks(
+        wild in prop::collection::vec((0..200usize, 0.0..360.0, prop::option::of(0.0..360.0), prop::option::of(-1e3..1e3)), 0..60),
+    ) {
+        let mut reports = hear(&site(4), &[WALKER], 10);
+        for (at, degrees, sigma_deg, level_db) in wild {
+            let direction = Direction { azimuth: Azimuth::from_degrees(degrees), sigma_deg, ..Direction::default() };
+            if let Content::Bearings(bearings) = &mut reports[at].content {
+                bearings.push(Bearing { direction, sound: Sound { level_db, ..Sound::default() } });
+            }
+        }
+        let rows = track(&site(4), &Settings::default(), &reports);
+        prop_assert!(rows.iter().all(|row| row.fix.position_m[0].is_finite() && row.fix.var_x_m2 > 0.0));
+        reports.chunks_mut(4).for_each(<[Report]>::reverse);
+        prop_assert_eq!(track(&site(4), &Settings::default(), &reports), rows);
+    }
+}
