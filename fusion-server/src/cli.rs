@@ -3,6 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::{replay, serve, watch};
+use crate::{calibrate, replay};
 
 /// The Tyto server: turns the nodes' reports into tracks and events.
 #[derive(Parser)]
@@ -20,6 +21,8 @@ enum Command {
     Watch(watch::Args),
     /// Make tracks and events of recorded observations
     Replay(replay::Args),
+    /// Find headings, gains and clock offsets from recorded observations, and print a corrected nodes file
+    Calibrate(calibrate::Args),
 }
 
 impl Cli {
@@ -29,6 +32,7 @@ impl Cli {
             Command::Serve(args) => serve::run(args),
             Command::Watch(args) => watch::run(args),
             Command::Replay(args) => replay::run(args),
+            Command::Calibrate(args) => calibrate::run(args),
         }
     }
 }

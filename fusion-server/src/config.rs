@@ -12,6 +12,10 @@ use tyto_engine::{Association, Decibels, Filter, Ranging};
 
 use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
+use tyto_common::site::{NodesFile, Site};
+use tyto_common::{air, program};
+use tyto_engine::Association;
+use tyto_locate::Weather;
 
 /// The configuration file.
 #[derive(Default, Deserialize)]
@@ -104,6 +108,8 @@ pub struct Setup {
 pub(crate) struct Resolved {
     pub(crate) setup: Setup,
     pub(crate) file: ConfigFile,
+    /// The nodes file, to be changed and written back.
+    pub(crate) nodes_file: NodesFile,
     /// The files that were read.
     pub(crate) inputs: Vec<PathBuf>,
 }
@@ -147,5 +153,14 @@ impl SiteArgs {
         setup.tracking.filter = self.filter.unwrap_or_default();
         setup.tracking.ranging = self.ranging(&file, &setup.site)?;
         Ok(Resolved { setup, file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
+        let nodes_file = NodesFile::read(&nodes)?;
+        let mut setup = Setup { site: nodes_file.site.clone(), ..Setup::default() };
+        setup.locating.weather =
+            Weather::new(temperature_c, wave_speed_mps, wind_mps).map_err(|cause| anyhow!(cause))?;
+        setup.tracking.wave_speed_mps =
+            air::wave_speed_mps(temperature_c, wave_speed_mps).map_err(|cause| anyhow!(cause))?;
+        setup.tracking.wind_mps = wind_mps.unwrap_or_default();
+        setup.tracking.association = self.association.unwrap_or_default();
+        Ok(Resolved { setup, nodes_file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
     }
 }

@@ -1,5 +1,6 @@
 //! The Tyto server: turns the nodes' reports into tracks and events.
 
+mod calibrate;
 mod cli;
 mod config;
 mod http;
