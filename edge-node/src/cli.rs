@@ -18,6 +18,12 @@ enum Command {
     Run(crate::live::run::Args),
     /// Print the observations that a node would make of recordings
     Observe(observe::Args),
+    /// Clean a recording, and keep the sounds that stand out from its noise
+    Denoise(crate::cleaning::denoise::Args),
+    /// Write one file for each source in an array's recording
+    Separate(crate::cleaning::separate::Args),
+    /// Train the autoencoder that `denoise --method vae` uses
+    TrainDenoiser(crate::cleaning::train::Args),
     /// Draw an array, and state its band and its ambiguities
     Array(crate::array_command::Args),
 }
@@ -28,6 +34,9 @@ impl Cli {
         match self.command {
             Command::Run(args) => crate::live::run::run(args),
             Command::Observe(args) => observe::run(args),
+            Command::Denoise(args) => crate::cleaning::denoise::run(args),
+            Command::Separate(args) => crate::cleaning::separate::run(args),
+            Command::TrainDenoiser(args) => crate::cleaning::train::run(args),
             Command::Array(args) => crate::array_command::run(args),
         }
     }

@@ -1,6 +1,7 @@
 //! A Tyto node: hears sounds and reports their directions.
 
 mod array_command;
+mod cleaning;
 mod cli;
 mod correlate;
 mod listener;

@@ -94,6 +94,11 @@ impl Listener {
         self.pipeline.resync(time);
     }
 
+    /// The channels that are left out now.
+    pub(crate) fn faults(&self) -> &[ChannelFault] {
+        &self.faults
+    }
+
     /// Gives the last reports, and says that the node is offline.
     pub(crate) fn finish(mut self, emit: &mut impl FnMut(Report)) {
         self.pipeline.finish(emit);

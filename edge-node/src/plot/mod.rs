@@ -1,7 +1,9 @@
 //! The SVG figures of the commands, and the look that they share.
 
 pub(crate) mod array;
+pub(crate) mod cleaning;
 pub(crate) mod directions;
+pub(crate) mod heat;
 
 use std::io::Write;
 use std::ops::Range;
