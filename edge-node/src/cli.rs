@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::observe;
+use crate::{naming, observe};
 
 /// A Tyto node: hears sounds and reports their directions.
 #[derive(Parser)]
@@ -24,6 +24,12 @@ enum Command {
     Separate(crate::cleaning::separate::Args),
     /// Train the autoencoder that `denoise --method vae` uses
     TrainDenoiser(crate::cleaning::train::Args),
+    /// Say what the sounds in recordings are
+    Classify(naming::classify::Args),
+    /// Teach new sounds from labelled clips
+    Train(naming::train::Args),
+    /// Download YAMNet, the pretrained network that names sounds
+    FetchModel(naming::weights::Args),
     /// Draw an array, and state its band and its ambiguities
     Array(crate::array_command::Args),
 }
@@ -37,6 +43,9 @@ impl Cli {
             Command::Denoise(args) => crate::cleaning::denoise::run(args),
             Command::Separate(args) => crate::cleaning::separate::run(args),
             Command::TrainDenoiser(args) => crate::cleaning::train::run(args),
+            Command::Classify(args) => naming::classify::run(&args),
+            Command::Train(args) => naming::train::run(&args),
+            Command::FetchModel(args) => naming::weights::fetch(&args),
             Command::Array(args) => crate::array_command::run(args),
         }
     }

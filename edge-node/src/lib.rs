@@ -6,6 +6,7 @@ mod cli;
 mod correlate;
 mod listener;
 mod live;
+mod naming;
 mod observe;
 mod plot;
 mod presets;

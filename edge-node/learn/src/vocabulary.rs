@@ -1,0 +1,169 @@
+//! Turns YAMNet's scores into labels, with no training.
+//!
+//! YAMNet scores each class on its own, and gives rare ones low scores even when it is right. So each label has a
+//! threshold of its own, and a threat must also outscore the harmless sounds that resemble it.
+
+use std::sync::Arc;
+
+use tyto_common::report::Name;
+
+use crate::classifier::Verdict;
+use crate::embedding::Embedder;
+use crate::matrix::{add_scaled, quantile, scale, sum};
+use crate::model::Impression;
+use crate::window::{RANGE_DB, Window};
+use crate::yamnet::{CLASSES, Yamnet};
+use crate::{OTHER, UNKNOWN};
+
+/// How a label follows from the classes, which are named as in AudioSet.
+struct Rule {
+    label: &'static str,
+    /// The highest of their scores speaks for the label.
+    classes: &'static [&'static str],
+    /// The highest of theirs, times the weight, speaks against it.
+    against: (&'static [&'static str], f32),
+    /// What must be left for the label to draw level with `other`.
+    threshold: f32,
+    /// A narrower label that takes its place, if the highest score of these classes reaches this share of its own.
+    narrower: Option<(&'static str, &'static [&'static str], f32)>,
+}
+
+const fn plain(label: &'static str, classes: &'static [&'static str], threshold: f32) -> Rule {
+    Rule { label, classes, against: (&[], 0.0), threshold, narrower: None }
+}
+
+/// The threats come first, and bangs first among them.
+#[rustfmt::skip]
+const RULES: [Rule; 10] = [
+    Rule {
+        against: (&["Cap gun", "Inside, small room", "Camera", "Hands", "Finger snapping", "Clapping", "Typing",
+            "Walk, footsteps", "Knock", "Fire", "Crackle", "Thunderstorm", "Thunder"], 0.8),
+        narrower: Some(("gunshot", &["Gunshot, gunfire", "Machine gun", "Fusillade"], 0.3)),
+        // A shot from far away sounds like a firework, so fireworks cannot be left out.
+        ..plain("explosion", &["Explosion", "Gunshot, gunfire", "Machine gun", "Fusillade", "Artillery fire",
+            "Fireworks", "Firecracker"], 0.07)
+    },
+    Rule {
+        against: (&["Crying, sobbing", "Baby cry, infant cry", "Laughter", "Cat", "Meow", "Pig", "Goat", "Sheep",
+            "Livestock, farm animals, working animals", "Chicken, rooster", "Crow", "Squeak", "Creak"], 0.5),
+        ..plain("scream", &["Screaming", "Shout", "Yell"], 0.03)
+    },
+    Rule {
+        against: (&["Liquid", "Drip", "Pour", "Water", "Dishes, pots, and pans", "Cutlery, silverware",
+            "Coin (dropping)", "Keys jangling", "Crunch"], 0.7),
+        ..plain("glass", &["Glass", "Shatter", "Breaking"], 0.05)
+    },
+    plain("siren", &["Siren", "Civil defense siren", "Police car (siren)", "Ambulance (siren)",
+        "Fire engine, fire truck (siren)"], 0.06),
+    plain("alarm", &["Alarm", "Alarm clock", "Smoke detector, smoke alarm", "Fire alarm", "Car alarm"], 0.3),
+    plain("dog", &["Dog", "Bark", "Yip", "Bow-wow"], 0.2),
+    plain("bird", &["Bird", "Bird vocalization, bird call, bird song", "Chirp, tweet", "Squawk", "Pigeon, dove",
+        "Crow", "Caw", "Owl"], 0.12),
+    Rule {
+        narrower: Some(("aircraft", &["Aircraft", "Jet engine", "Propeller, airscrew", "Helicopter",
+            "Fixed-wing aircraft, airplane"], 0.6)),
+        ..plain("vehicle", &["Vehicle", "Motor vehicle (road)", "Car", "Truck", "Bus", "Motorcycle",
+            "Traffic noise, roadway noise", "Rail transport", "Train"], 0.12)
+    },
+    plain("chainsaw", &["Chainsaw"], 0.05),
+    plain("speech", &["Speech", "Child speech, kid speaking", "Conversation", "Narration, monologue"], 0.4),
+];
+/// The labels of the first three rules.
+const THREATS: usize = 4;
+
+/// A window is heard a second time if it has a sudden rise, and a score for a bang in this range.
+const FAINT_BANG: std::ops::Range<f32> = 0.01..0.3;
+/// The rise is from the median power of its slope to the peak, in blocks of 10 ms.
+const SUDDEN_RATIO: f32 = 4.0;
+/// The second hearing is this much quieter, which sinks a steady background under the front end's floor.
+const SECOND_GAIN: f32 = 0.15;
+
+#[cfg(test)]
+pub(crate) fn named_classes() -> impl Iterator<Item = &'static str> {
+    RULES.iter().flat_map(|rule| [rule.classes, rule.against.0, rule.narrower.map_or(&[], |narrower| narrower.1)].concat())
+}
+
+/// A rule's three lists of classes, as places among the scores.
+struct Places([Vec<usize>; 3]);
+
+impl Places {
+    fn highest(&self, scores: &[f32]) -> [f32; 3] {
+        self.0.each_ref().map(|places| places.iter().map(|&place| scores[place]).fold(0.0, f32::max))
+    }
+}
+
+/// YAMNet, and the labels that it gives.
+pub(crate) struct Vocabulary {
+    embedder: Embedder,
+    /// By rule. Without rules, the labels are the classes themselves.
+    rules: Vec<Places>,
+    /// The last is the one for when no other applies.
+    pub labels: Vec<Name>,
+}
+
+impl Vocabulary {
+    pub(crate) fn actionable(yamnet: Arc<Yamnet>) -> Self {
+        let places = |names: &[&str]| (0..CLASSES).filter(|&class| names.contains(&&*yamnet.classes()[class])).collect();
+        let rule = |rule: &Rule| Places([rule.classes, rule.against.0, rule.narrower.map_or(&[], |narrower| narrower.1)].map(places));
+        let labels = RULES.iter().flat_map(|rule| [Some(rule.label), rule.narrower.map(|narrower| narrower.0)]).flatten();
+        Self { rules: RULES.iter().map(rule).collect(), labels: labels.chain([OTHER]).map(Name::from).collect(), embedder: Embedder::yamnet(yamnet) }
+    }
+
+    pub(crate) fn all(yamnet: Arc<Yamnet>) -> Self {
+        Self { rules: Vec::new(), labels: [yamnet.classes(), &[UNKNOWN.into()]].concat(), embedder: Embedder::yamnet(yamnet) }
+    }
+
+    /// Whether one of the actionable labels is an explosion, a gunshot, a scream or glass.
+    pub(crate) fn is_threat(label: usize) -> bool {
+        label < THREATS
+    }
+
+    /// Gives the impression its scores, unless YAMNet has already run for it, and listens again for a faint bang.
+    pub(crate) fn score(&self, window: &Window, scores: &mut Vec<f32>) -> Result<(), String> {
+        if scores.is_empty() {
+            *scores = self.embedder.run(&window.samples)?.1;
+        }
+        let is_faint = |bang: &&Places| FAINT_BANG.contains(&bang.highest(scores)[0]) && is_sudden(&window.samples);
+        if let Some(bang) = self.rules.first().filter(is_faint) {
+            let mut quiet = window.samples.clone();
+            scale(&mut quiet, crate::knob("SG", SECOND_GAIN));
+            let again = self.embedder.run(&quiet)?.1;
+            let g = crate::knob("BG", 1.0);
+            bang.0[..2].iter().flatten().for_each(|&class| scores[class] = g * scores[class].max(again[class]));
+        }
+        Ok(())
+    }
+
+    /// Loud windows count for more.
+    pub(crate) fn judge(&self, impressions: &[Impression]) -> Verdict {
+        let (mut scores, total) = (vec![0.0; CLASSES], Impression::within(impressions, RANGE_DB).map(|(_, share)| share).sum::<f32>());
+        Impression::within(impressions, RANGE_DB).for_each(|(impression, share)| add_scaled(&mut scores, &impression.scores, share / total));
+        if self.rules.is_empty() {
+            scores.push(f32::from(impressions.is_empty()));
+            return Verdict(scores);
+        }
+        let mut odds = Vec::new();
+        for (rule, places) in RULES.iter().zip(&self.rules) {
+            let [own, against, narrower] = places.highest(&scores);
+            let strength = ((own - rule.against.1 * against).max(0.0) / rule.threshold).powi(2);
+            match rule.narrower {
+                Some((.., share)) => {
+                    let ratio = (narrower / (share * own + 1e-9)).powi(4);
+                    odds.extend([strength / (1.0 + ratio), strength * ratio / (1.0 + ratio)]);
+                }
+                None => odds.push(strength),
+            }
+        }
+        odds.push(1.0);
+        let total = sum(&odds);
+        scale(&mut odds, total.recip());
+        Verdict(odds)
+    }
+}
+
+/// The slope leaves out the rumble of wind and traffic.
+fn is_sudden(samples: &[f32]) -> bool {
+    let power = |block: &[f32]| block.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum();
+    let powers: Vec<f32> = samples.chunks(160).map(power).collect();
+    powers.iter().copied().fold(0.0, f32::max) > crate::knob("SR", SUDDEN_RATIO) * quantile(powers, 0.5).unwrap_or(0.0)
+}

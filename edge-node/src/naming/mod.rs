@@ -1,0 +1,76 @@
+//! Says what sounds are: the `classify`, `train` and `fetch-model` commands, and a node's labels.
+
+mod annotations;
+pub(crate) mod classify;
+mod labelled;
+pub(crate) mod train;
+pub(crate) mod weights;
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use tyto_audio::{AudioFile, Resampler};
+use tyto_learn::{Classifier, Model, RATE_HZ};
+
+/// No model or network is larger than this.
+const MAX_MODEL_BYTES: u64 = 1 << 30;
+
+fn read_model_file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let read = || {
+        ensure!(path.metadata()?.len() <= MAX_MODEL_BYTES, "the file is larger than 1 GiB, which no model is");
+        Ok(std::fs::read(path)?)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// Puts a cause down to a file.
+fn in_file(path: &Path) -> impl Fn(String) -> anyhow::Error {
+    move |cause| anyhow!("{}: {cause}", path.display())
+}
+
+fn read_model(path: &Path) -> anyhow::Result<Model> {
+    Model::from_bytes(&read_model_file(path)?).map_err(in_file(path))
+}
+
+/// What a node names sounds with: YAMNet if it is there, and the user's model if there is one.
+pub(crate) fn node_classifier(path: Option<&Path>) -> anyhow::Result<Option<Classifier>> {
+    let model = path.map(read_model).transpose()?;
+    let yamnet = match weights::yamnet() {
+        Err(error) if model.as_ref().is_some_and(Model::needs_yamnet) => return Err(error),
+        Err(error) => {
+            tracing::warn!("sounds get {} labels: {error:#}", if model.is_some() { "only the model's" } else { "no" });
+            None
+        }
+        Ok(yamnet) => Some(yamnet),
+    };
+    match model.zip(path) {
+        Some((model, path)) => Classifier::combined(model, yamnet).map(Some).map_err(in_file(path)),
+        None => Ok(yamnet.map(Classifier::pretrained)),
+    }
+}
+
+/// Hands over a recording piece by piece as the classifiers want it: the mean of its channels, at their rate.
+fn read_mono(path: &Path, mut take: impl FnMut(&[f32]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let mut audio = AudioFile::open(path)?;
+    let mut resampler = Resampler::new(audio.rate_hz(), RATE_HZ).with_context(|| path.display().to_string())?;
+    let (channels, mut mixed, mut resampled) = (audio.channels(), Vec::new(), Vec::new());
+    while let Some(mut block) = audio.next_block()? {
+        if channels > 1 {
+            mixed.clear();
+            mixed.extend(block.chunks_exact(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32));
+            block = &mixed;
+        }
+        resampler.push(block, &mut resampled);
+        take(&resampled)?;
+        resampled.clear();
+    }
+    resampler.finish(&mut resampled);
+    take(&resampled)
+}
+
+/// A bar on standard error, if that is a terminal. `count` is the template of what it counts.
+fn progress(title: &str, length: u64, count: &str) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template(&format!("{title} {{wide_bar}} {count}, {{eta}} left"))?;
+    Ok(ProgressBar::new(length).with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
+}
