@@ -26,6 +26,8 @@ pub(crate) struct ConfigFile {
     pub(crate) listen: Option<String>,
     pub(crate) http: Option<String>,
     /// Relative to the file, until it is resolved.
+    pub(crate) data: Option<PathBuf>,
+    /// Relative to the file, until it is resolved.
     pub(crate) weather: Option<PathBuf>,
     temperature_c: Option<f64>,
     wave_speed_mps: Option<f64>,
@@ -139,6 +141,7 @@ impl SiteArgs {
         let nodes = self.nodes.clone().or(file.nodes.as_ref().map(|nodes| folder.join(nodes)));
         let nodes = nodes.context("give --nodes NODES.csv, or set `nodes` in the configuration file")?;
         file.weather = file.weather.map(|weather| folder.join(weather));
+        file.data = file.data.map(|data| folder.join(data));
         let given = StatedAir { temperature_c: self.temperature, wave_speed_mps: self.wave_speed, wind_mps: self.wind };
         let ConfigFile { temperature_c, wave_speed_mps, wind_mps, .. } = file;
         let stated = given.or(StatedAir { temperature_c, wave_speed_mps, wind_mps });

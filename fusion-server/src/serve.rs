@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
@@ -9,6 +10,7 @@ use tyto_common::program;
 
 use crate::config::SiteArgs;
 use crate::live::{Intake, Server};
+use crate::store::Store;
 
 /// How often the weather file is looked at.
 const WEATHER_PERIOD: Duration = Duration::from_secs(1);
@@ -23,6 +25,9 @@ pub(crate) struct Args {
     /// Where the web console and /metrics are; a loopback address [default: 127.0.0.1:7181]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// The folder of the history and the settings [default: tyto/server-PORT in your data folder]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
     /// A TOML file of temperature_c and wind_mps, read again whenever it changes
     #[arg(long, value_name = "FILE")]
     weather: Option<PathBuf>,
@@ -36,7 +41,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     // Each node holds a connection, and the usual soft limit is 1,024 files.
     rlimit::increase_nofile_limit(u64::MAX)?;
     let nodes = resolved.setup.site.nodes.len();
-    let mut server = Server::bind(resolved.setup, address)?;
+    let store = open_store(args.data.or(resolved.file.data), address.port())?;
+    let mut server = Server::bind(resolved.setup, address, store)?;
     let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
     if let Some(path) = args.weather.or(resolved.file.weather) {
         let (intake, mut seen) = (server.intake(), modified(&path));
@@ -55,6 +61,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     tracing::info!("the console is at http://{console}");
     tracing::info!("serving {nodes} nodes, with gRPC on {}", server.address());
     server.run().await
+}
+
+/// No two servers have one port, so none shares this folder with another.
+pub(crate) fn usual_folder(port: u16) -> anyhow::Result<PathBuf> {
+    let home = dirs::data_local_dir().context("there is no home folder for the history; give --data DIR")?;
+    Ok(home.join(format!("tyto/server-{port}")))
+}
+
+fn open_store(folder: Option<PathBuf>, port: u16) -> anyhow::Result<Arc<Store>> {
+    if folder.is_none() && port == 0 {
+        tracing::info!("with no fixed port and no --data, the history ends with this run");
+        return Store::temporary();
+    }
+    let folder = folder.map_or_else(|| usual_folder(port), Ok)?;
+    Store::open(&folder).inspect(|_| tracing::info!("the history is in {}", folder.display()))
 }
 
 /// Of a name's addresses, an IPv4 one is taken.

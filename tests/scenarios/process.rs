@@ -35,7 +35,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
 pub(crate) fn tyto(words: &str, folder: &Path) -> Command {
     let (program, words) = words.split_once(' ').unwrap();
     let mut command = Command::new(PROGRAMS.join(format!("tyto-{program}")));
-    command.args(words.split_whitespace()).current_dir(folder).env("TYTO_MODELS", folder);
+    command.args(words.split_whitespace()).current_dir(folder).env("TYTO_MODELS", folder).env("XDG_DATA_HOME", folder);
     command
 }
 

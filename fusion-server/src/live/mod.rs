@@ -24,6 +24,7 @@ use tyto_proto::v1::ingest_server::IngestServer;
 
 use crate::config::Setup;
 use crate::http;
+use crate::store::Store;
 pub(crate) use activity::Activity;
 use board::Board;
 pub(crate) use workers::Intake;
@@ -45,6 +46,7 @@ pub struct Server {
     board: Arc<Board>,
     corrections: Corrections,
     workers: Workers,
+    store: Arc<Store>,
 }
 
 fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -64,7 +66,7 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 
 impl Server {
     /// Must be called within a tokio runtime. Port 0 takes any free one.
-    pub fn bind(setup: Setup, address: SocketAddr) -> anyhow::Result<Self> {
+    pub fn bind(setup: Setup, address: SocketAddr, store: Arc<Store>) -> anyhow::Result<Self> {
         let listener = listen(address)?;
         let address = listener.local_addr()?;
         let (board, corrections) = (Arc::new(Board::new(&setup.site)), Corrections::new(&setup.site));
@@ -76,6 +78,7 @@ impl Server {
             board,
             corrections,
             workers,
+            store,
         })
     }
 
@@ -101,6 +104,7 @@ impl Server {
             IngestServer::new(ingest::Service::new(self.board.clone(), self.workers.intake(), self.corrections));
         let service = Arc::new(api::Service::new(self.board.clone(), self.workers.intake()));
         let routes = http::stream::router(service.clone(), self.board.activity.clone());
+        let routes = routes.merge(http::documents::router(self.store.clone()));
         let console = async {
             let Some(listener) = self.console else { return std::future::pending().await };
             axum::serve(listener, http::console(routes)).await

@@ -15,7 +15,7 @@ use tyto_common::program::now;
 use tyto_common::time::Time;
 use tyto_common::track::{Track, TrackStatus};
 use tyto_edge::{Format, Hearing, Node};
-use tyto_fusion::{Server, Setup};
+use tyto_fusion::{Server, Setup, Store};
 use tyto_proto::{ServerUrl, v1};
 use tyto_scene::{Renderer, Scene, Scorer, World};
 
@@ -39,7 +39,11 @@ pub(crate) struct Arguments {
 #[tokio::main]
 pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
     let world = Scene::built_in("demo")?.world(arguments.seed);
-    let mut server = Server::bind(Setup { site: world.site(), ..Setup::default() }, (Ipv4Addr::LOCALHOST, 0).into())?;
+    let mut server = Server::bind(
+        Setup { site: world.site(), ..Setup::default() },
+        (Ipv4Addr::LOCALHOST, 0).into(),
+        Store::temporary()?,
+    )?;
     let url: ServerUrl = server.address().to_string().parse().map_err(|cause: String| anyhow!(cause))?;
     tracing::info!("to follow it from another terminal: tyto-fusion watch --server {url}");
     writeln!(io::stdout(), "The console is at http://{}", server.open_console(None)?)?;

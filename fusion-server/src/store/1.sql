@@ -1,0 +1,38 @@
+-- Times are Unix nanoseconds. A step is the first time on the tracker's grid at which the server had something.
+
+-- Rules, zones and the like, as JSON.
+CREATE TABLE documents (key TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT;
+
+-- Each start of the server, and each change of its nodes or air, as JSON.
+CREATE TABLE changes (id INTEGER PRIMARY KEY, step_ns INTEGER NOT NULL, body TEXT NOT NULL) STRICT;
+
+-- A tyto.v1.Page of reports that came in one step, and whose own times round up to time_ns.
+CREATE TABLE observations (
+    id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, step_ns INTEGER NOT NULL, body BLOB NOT NULL
+) STRICT;
+CREATE INDEX observations_by_time ON observations (time_ns);
+CREATE INDEX observations_by_step ON observations (step_ns);
+
+-- The sequence numbers that one boot of a node has delivered, as a tyto.v1.ServerMessage.
+CREATE TABLE receipts (
+    node TEXT NOT NULL, boot INTEGER NOT NULL, step_ns INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (node, boot)
+) STRICT, WITHOUT ROWID;
+
+-- A tyto.v1.Page of the tracks at one time.
+CREATE TABLE tracks (id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, body BLOB NOT NULL) STRICT;
+CREATE INDEX tracks_by_time ON tracks (time_ns);
+
+-- The latest revision of each tyto.v1.Event.
+CREATE TABLE events (cursor INTEGER PRIMARY KEY, id TEXT NOT NULL, time_ns INTEGER NOT NULL, body BLOB NOT NULL) STRICT;
+CREATE INDEX events_by_id ON events (id);
+CREATE INDEX events_by_time ON events (time_ns);
+
+-- The latest revision of each tyto.v1.Alert.
+CREATE TABLE alerts (
+    id INTEGER PRIMARY KEY, cursor INTEGER NOT NULL, time_ns INTEGER NOT NULL, body BLOB NOT NULL
+) STRICT;
+CREATE INDEX alerts_by_cursor ON alerts (cursor);
+CREATE INDEX alerts_by_time ON alerts (time_ns);
+
+-- The alerts that have yet to reach a webhook or a broker.
+CREATE TABLE deliveries (id INTEGER PRIMARY KEY, target TEXT NOT NULL, body BLOB NOT NULL) STRICT;
