@@ -2,8 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{replay, serve, watch};
-use crate::{calibrate, replay};
+use crate::{calibrate, replay, serve, watch};
 
 /// The Tyto server: turns the nodes' reports into tracks and events.
 #[derive(Parser)]

@@ -7,15 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use tyto_common::program;
-use tyto_common::site::Site;
+use tyto_common::site::{NodesFile, Site};
 use tyto_engine::{Association, Decibels, Filter, Ranging};
 
 use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
-use tyto_common::site::{NodesFile, Site};
-use tyto_common::{air, program};
-use tyto_engine::Association;
-use tyto_locate::Weather;
 
 /// The configuration file.
 #[derive(Default, Deserialize)]
@@ -147,7 +143,8 @@ impl SiteArgs {
         let stated = given.or(StatedAir { temperature_c, wave_speed_mps, wind_mps });
         let air = stated.checked().map_err(|cause| anyhow!(cause))?;
 
-        let mut setup = Setup { site: Site::read(&nodes)?, air: stated, ..Setup::default() };
+        let nodes_file = NodesFile::read(&nodes)?;
+        let mut setup = Setup { site: nodes_file.site.clone(), air: stated, ..Setup::default() };
         setup.locating.weather = air.weather;
         (setup.tracking.wave_speed_mps, setup.tracking.wind_mps) = (air.wave_speed_mps, air.wind_mps);
         setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor)
@@ -155,15 +152,6 @@ impl SiteArgs {
         setup.tracking.association = self.association.unwrap_or_default();
         setup.tracking.filter = self.filter.unwrap_or_default();
         setup.tracking.ranging = self.ranging(&file, &setup.site)?;
-        Ok(Resolved { setup, file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
-        let nodes_file = NodesFile::read(&nodes)?;
-        let mut setup = Setup { site: nodes_file.site.clone(), ..Setup::default() };
-        setup.locating.weather =
-            Weather::new(temperature_c, wave_speed_mps, wind_mps).map_err(|cause| anyhow!(cause))?;
-        setup.tracking.wave_speed_mps =
-            air::wave_speed_mps(temperature_c, wave_speed_mps).map_err(|cause| anyhow!(cause))?;
-        setup.tracking.wind_mps = wind_mps.unwrap_or_default();
-        setup.tracking.association = self.association.unwrap_or_default();
-        Ok(Resolved { setup, nodes_file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
+        Ok(Resolved { setup, file, nodes_file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
     }
 }

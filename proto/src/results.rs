@@ -88,6 +88,7 @@ impl v1::Event {
             level_db: narrow(event.level_db),
             label: event.label.as_ref().map(Into::into),
             nodes: event.nodes.iter().map(ToString::to_string).collect(),
+            cursor: 0,
         }
     }
 }

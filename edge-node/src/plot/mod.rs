@@ -4,7 +4,6 @@ pub(crate) mod array;
 pub(crate) mod cleaning;
 pub(crate) mod directions;
 pub(crate) mod heat;
-mod heat;
 pub(crate) mod sounds;
 
 use std::io::Write;

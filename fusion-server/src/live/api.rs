@@ -34,7 +34,7 @@ async fn feed(board: &Board, mut view: View, client: mpsc::Sender<Result<v1::Upd
         let mut next = Ok(Arc::new(snapshot));
         // The board outlives this task, so the only error is that the client has lagged.
         while let Ok(post) = next {
-            seen = Some(post.serial);
+            seen = post.update.cursor;
             if let Some(update) = view.of(&post.update, |label| board.lacks_label(label))
                 && client.send(Ok(update)).await.is_err()
             {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tyto_common::event::Event;
 use tyto_common::geo::Anchor;
+use tyto_common::program::now;
 use tyto_common::report::Name;
 use tyto_common::site::{Node, Site};
 use tyto_common::track::Fix;
@@ -19,6 +20,10 @@ use super::Activity;
 const MAX_LAG_POSTS: usize = 32;
 /// So many revisions of events are kept for clients that lag.
 const KEPT_EVENTS: usize = 10_000;
+/// So many alerts are kept for snapshots. Those that have been dealt with go first.
+const KEPT_ALERTS: usize = 1000;
+/// A snapshot has so many of the latest alerts, open or not.
+const LATEST_ALERTS: usize = 20;
 /// So many different labels are remembered from what nodes offer.
 const MAX_LABELS: usize = 10_000;
 
@@ -43,8 +48,6 @@ pub(super) enum Standing {
 
 /// One change, shared by every client.
 pub(super) struct Post {
-    /// Counts up by one.
-    pub(super) serial: u64,
     pub(super) update: v1::Update,
 }
 
@@ -56,9 +59,11 @@ struct NodeEntry {
 }
 
 struct State {
-    serial: u64,
+    cursor: v1::Cursor,
     last_step: Arc<Post>,
-    events: VecDeque<(u64, v1::Event)>,
+    events: VecDeque<v1::Event>,
+    /// The latest revision of each, in order of cursor.
+    alerts: Vec<v1::Alert>,
     nodes: BTreeMap<Name, NodeEntry>,
     /// They go out with the next step.
     changed_nodes: BTreeSet<Name>,
@@ -94,9 +99,11 @@ impl NodeEntry {
 impl Board {
     pub(super) fn new(site: &Site) -> Self {
         let state = State {
-            serial: 0,
-            last_step: Arc::new(Post { serial: 0, update: v1::Update::default() }),
+            // No server makes a million events a second, so this is past every cursor of an earlier start.
+            cursor: v1::Cursor { events: now().nanos().unsigned_abs() / 1000, alerts: 0 },
+            last_step: Arc::new(Post { update: v1::Update::default() }),
             events: VecDeque::new(),
+            alerts: Vec::new(),
             nodes: site.nodes.iter().map(|node| (node.name.clone(), NodeEntry::new(Some(node.clone())))).collect(),
             changed_nodes: BTreeSet::new(),
             offered_labels: None,
@@ -110,8 +117,7 @@ impl Board {
     }
 
     fn post(&self, state: &mut State, update: v1::Update) -> Arc<Post> {
-        state.serial += 1;
-        let post = Arc::new(Post { serial: state.serial, update });
+        let post = Arc::new(Post { update: v1::Update { cursor: Some(state.cursor), ..update } });
         // It fails only if there is no client.
         let _ = self.posts.send(post.clone());
         post
@@ -135,34 +141,63 @@ impl Board {
         state.last_step = self.post(state, update);
     }
 
-    pub(super) fn post_events(&self, events: &[Event]) {
+    /// Gives them back as they were posted, each with its cursor.
+    pub(super) fn post_events(&self, events: &[Event]) -> Vec<v1::Event> {
         if events.is_empty() {
-            return;
+            return Vec::new();
         }
-        let events = events.iter().map(|event| v1::Event::new(event, self.anchor)).collect();
         let state = &mut *self.state.lock();
+        let stamped = |event| {
+            state.cursor.events += 1;
+            v1::Event { cursor: state.cursor.events, ..v1::Event::new(event, self.anchor) }
+        };
+        let events = events.iter().map(stamped).collect();
         let update = v1::Update { time_ns: state.last_step.update.time_ns, events, ..v1::Update::default() };
         let post = self.post(state, update);
-        state.events.extend(post.update.events.iter().map(|event| (post.serial, event.clone())));
+        state.events.extend(post.update.events.iter().cloned());
         state.events.drain(..state.events.len().saturating_sub(KEPT_EVENTS));
+        post.update.events.clone()
     }
 
-    /// The present state, and every post after it. A client that lagged names the last post that it saw.
-    pub(super) fn subscribe(&self, seen: Option<u64>) -> (Post, broadcast::Receiver<Arc<Post>>) {
+    /// They must come in order of cursor.
+    #[allow(dead_code)]
+    pub(crate) fn post_alerts(&self, alerts: Vec<v1::Alert>) {
+        let state = &mut *self.state.lock();
+        for alert in &alerts {
+            state.cursor.alerts = alert.cursor;
+            state.alerts.retain(|kept| kept.id != alert.id);
+            if state.alerts.len() >= KEPT_ALERTS {
+                let older = &state.alerts[..KEPT_ALERTS - LATEST_ALERTS];
+                state.alerts.remove(older.iter().position(|kept| kept.state() != v1::AlertState::Open).unwrap_or(0));
+            }
+            state.alerts.push(alert.clone());
+        }
+        self.post(state, v1::Update { time_ns: state.last_step.update.time_ns, alerts, ..v1::Update::default() });
+    }
+
+    /// The present state, and every post after it. A client that lagged names the last cursor that it saw.
+    pub(super) fn subscribe(&self, seen: Option<v1::Cursor>) -> (Post, broadcast::Receiver<Arc<Post>>) {
         let state = self.state.lock();
         let step = &state.last_step.update;
-        let missed = state.events.iter().filter(|(serial, _)| seen.is_some_and(|seen| *serial > seen));
+        let missed = state.events.iter().filter(|event| seen.is_some_and(|seen| event.cursor > seen.events));
+        let alerts = state.alerts.iter().zip((0..state.alerts.len()).rev()).filter(|&(alert, age)| {
+            age < LATEST_ALERTS
+                || alert.state() == v1::AlertState::Open
+                || seen.is_some_and(|seen| alert.cursor > seen.alerts)
+        });
         let update = v1::Update {
             time_ns: step.time_ns,
             snapshot: true,
             lagged: seen.is_some(),
             tracks: step.tracks.clone(),
-            events: missed.map(|(_, event)| event.clone()).collect(),
+            events: missed.cloned().collect(),
+            alerts: alerts.map(|(alert, _)| alert.clone()).collect(),
+            cursor: Some(state.cursor),
             nodes: state.nodes.iter().map(|(name, entry)| entry.to_wire(name, self.anchor)).collect(),
             lone_bearings: step.lone_bearings.clone(),
             warnings: Vec::new(),
         };
-        (Post { serial: state.serial, update }, self.posts.subscribe())
+        (Post { update }, self.posts.subscribe())
     }
 
     pub(super) fn standing(&self, node: &Name) -> Standing {
@@ -228,7 +263,7 @@ mod tests {
         board.post_events(&[event("missed")]);
         (0..10 * MAX_LAG_POSTS).for_each(|_| board.post_step(&Step::default()));
         assert!(matches!(posts.try_recv(), Err(broadcast::error::TryRecvError::Lagged(_))));
-        let (fresh, _) = board.subscribe(Some(first.serial));
+        let (fresh, _) = board.subscribe(first.update.cursor);
         assert!(fresh.update.snapshot && fresh.update.lagged);
         assert_eq!(fresh.update.events.iter().map(|event| &event.id).collect::<Vec<_>>(), ["missed"]);
     }

@@ -6,10 +6,11 @@ use tyto_proto::v1::{self, TrackStatus};
 
 /// The most labels in a filter.
 const MAX_LABELS: usize = 1000;
-/// A client that was shown an event gets its revisions until it has been shown so many others.
-const FOLLOWED_EVENTS: usize = 1000;
+/// A client that was shown an event or an alert gets its revisions until it has been shown so many others.
+const FOLLOWED: usize = 1000;
 
 /// One client's filter, and what it has been shown.
+#[derive(Default)]
 pub(super) struct View {
     area: Option<v1::Area>,
     /// In lower case.
@@ -18,9 +19,20 @@ pub(super) struct View {
     undoubted_labels: Vec<String>,
     tracks: HashSet<u64>,
     events: VecDeque<String>,
+    alerts: VecDeque<u64>,
     /// Those in the area.
     nodes: HashSet<String>,
     sent_ns: i64,
+}
+
+/// Whether something is shown: because it passes the filter, or because it once did.
+fn follow<Id: Clone + PartialEq>(followed: &mut VecDeque<Id>, id: &Id, passes: bool) -> bool {
+    let is_followed = followed.contains(id);
+    if passes && !is_followed {
+        followed.truncate(FOLLOWED - 1);
+        followed.push_front(id.clone());
+    }
+    passes || is_followed
 }
 
 impl View {
@@ -32,8 +44,7 @@ impl View {
             return Err(format!("a filter may have at most {MAX_LABELS} labels"));
         }
         let labels: HashSet<_> = labels.iter().map(|label| label.trim().to_lowercase()).collect();
-        let (undoubted_labels, events) = (labels.iter().cloned().collect(), VecDeque::new());
-        Ok(Self { area, labels, undoubted_labels, tracks: HashSet::new(), events, nodes: HashSet::new(), sent_ns: 0 })
+        Ok(Self { area, undoubted_labels: labels.iter().cloned().collect(), labels, ..Self::default() })
     }
 
     fn covers(&self, fix: Option<&v1::Fix>) -> bool {
@@ -59,13 +70,16 @@ impl View {
     }
 
     fn event(&mut self, event: &v1::Event) -> Option<v1::Event> {
-        let is_followed = self.events.contains(&event.id);
         let passes = self.covers(event.fix.as_ref()) && self.wants(event.label.as_ref());
-        if passes && !is_followed {
-            self.events.truncate(FOLLOWED_EVENTS - 1);
-            self.events.push_front(event.id.clone());
-        }
-        (passes || is_followed).then(|| event.clone())
+        follow(&mut self.events, &event.id, passes).then(|| event.clone())
+    }
+
+    /// An alert without a position is where its nodes are.
+    fn alert(&mut self, alert: &v1::Alert) -> Option<v1::Alert> {
+        let is_covered = self.covers(alert.fix.as_ref())
+            || alert.fix.is_none() && alert.evidence.iter().any(|evidence| self.covers(evidence.fix.as_ref()));
+        let passes = is_covered && self.wants(alert.label.as_ref());
+        follow(&mut self.alerts, &alert.id, passes).then(|| alert.clone())
     }
 
     /// The client's share of an update, unless that is nothing at all: not even a new time, which is the heartbeat.
@@ -84,6 +98,7 @@ impl View {
             lone_bearings: lone_bearings.cloned().collect(),
             tracks: all.tracks.iter().filter_map(|track| self.track(track)).collect(),
             events: all.events.iter().filter_map(|event| self.event(event)).collect(),
+            alerts: all.alerts.iter().filter_map(|alert| self.alert(alert)).collect(),
             nodes,
             warnings: self
                 .undoubted_labels
@@ -92,7 +107,7 @@ impl View {
                 .collect(),
             ..*all
         };
-        let is_empty = update == v1::Update { time_ns: all.time_ns, ..v1::Update::default() };
+        let is_empty = update == v1::Update { time_ns: all.time_ns, cursor: all.cursor, ..v1::Update::default() };
         if is_empty && all.time_ns == self.sent_ns {
             return None;
         }

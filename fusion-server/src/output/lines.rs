@@ -9,13 +9,14 @@ use tyto_proto::v1;
 
 use super::record::Record;
 
-/// One object for each node, track, event and lone bearing.
+/// One object for each node, track, event, lone bearing and alert.
 pub(crate) fn lines(update: v1::Update) -> impl Iterator<Item = Value> {
     let time = Time::from_nanos(update.time_ns);
     (update.nodes.into_iter().map(move |entry| node(time, entry)))
         .chain(update.tracks.into_iter().map(track))
         .chain(update.events.into_iter().map(event))
         .chain(update.lone_bearings.into_iter().map(lone_bearing))
+        .chain(update.alerts.into_iter().map(|entry| alert(&entry)))
 }
 
 fn typed(kind: &str, columns: Map<String, Value>) -> Value {
@@ -44,8 +45,55 @@ fn event(event: v1::Event) -> Value {
     line
 }
 
+fn short(number: f32, decimals: i32) -> f64 {
+    rounded(number.into(), decimals)
+}
+
+/// Every key is always there, so that a webhook's template can name any of them.
+pub(crate) fn alert(alert: &v1::Alert) -> Value {
+    let seconds = |time_ns| rounded(Time::from_nanos(time_ns).seconds(), 3);
+    let evidence = |evidence: &v1::Evidence| {
+        json!({
+            "node": evidence.node,
+            "x_m": evidence.fix.map(|fix| rounded(fix.x_m, 3)),
+            "y_m": evidence.fix.map(|fix| rounded(fix.y_m, 3)),
+            "compass_deg": evidence.compass_deg.map(|degrees| short(degrees, 1)),
+            "level_db": evidence.level_db.map(|level_db| short(level_db, 1)),
+            "label": evidence.label.as_ref().map(|label| &label.name),
+            "confidence": evidence.label.as_ref().map(|label| short(label.confidence, 3)),
+        })
+    };
+    let (lone, place) = (alert.evidence.first().filter(|_| alert.fix.is_none()), alert.fix.and_then(|fix| fix.place));
+    json!({
+        "type": "alert",
+        "time_s": seconds(alert.time_ns),
+        "alert": alert.id,
+        "revision": alert.revision,
+        "state": last_word(alert.state().as_str_name()),
+        "rule": alert.rule,
+        "message": alert.message,
+        "last_s": seconds(alert.last_ns),
+        "raised_s": seconds(alert.raised_ns),
+        "ongoing": alert.ongoing,
+        "late": alert.late,
+        "label": alert.label.as_ref().map(|label| &label.name),
+        "confidence": alert.label.as_ref().map(|label| short(label.confidence, 3)),
+        "level_db": alert.level_db.map(|level_db| short(level_db, 1)),
+        "zone": alert.zone,
+        "x_m": alert.fix.map(|fix| rounded(fix.x_m, 3)),
+        "y_m": alert.fix.map(|fix| rounded(fix.y_m, 3)),
+        "z_m": alert.fix.map(|fix| rounded(fix.z_m, 3)),
+        "latitude": place.map(|place| rounded(place.latitude, 8)),
+        "longitude": place.map(|place| rounded(place.longitude, 8)),
+        "track": alert.track,
+        "event": alert.event,
+        "node": lone.map(|evidence| &evidence.node),
+        "compass_deg": lone.and_then(|evidence| evidence.compass_deg).map(|degrees| short(degrees, 1)),
+        "evidence": alert.evidence.iter().map(evidence).collect::<Value>(),
+    })
+}
+
 fn lone_bearing(bearing: v1::LoneBearing) -> Value {
-    let short = |number: f32, decimals| rounded(number.into(), decimals);
     json!({
         "type": "bearing",
         "time_s": Time::from_nanos(bearing.time_ns).seconds(),

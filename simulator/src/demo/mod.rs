@@ -68,7 +68,7 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
             let tracks = update.tracks.into_iter().map(Track::from);
             let tracks: Vec<_> = tracks.filter(|track| track.status != TrackStatus::Ended).collect();
             tracks.iter().for_each(|track| scorer.push(track));
-            if time_s > 0.0 && update.events.is_empty() {
+            if time_s > 0.0 && update.events.is_empty() && update.alerts.is_empty() {
                 screen.show(&world, time_s, &tracks)?;
                 seconds = time_s as u32;
             }
