@@ -13,7 +13,8 @@ const RATE_HZ: u32 = 16_000;
 
 /// Many partials, over two octaves from `lowest_hz`.
 fn chord(lowest_hz: f64, time_s: f64) -> f64 {
-    let partial = |k: i32| (TAU * (lowest_hz * 2f64.powf(f64::from(k) / 12.0) * time_s + f64::from(k * k) * 0.37)).sin();
+    let partial =
+        |k: i32| (TAU * (lowest_hz * 2f64.powf(f64::from(k) / 12.0) * time_s + f64::from(k * k) * 0.37)).sin();
     (0..24).map(partial).sum::<f64>() / 100.0
 }
 
@@ -38,7 +39,12 @@ impl Desk {
     }
 
     fn record(&self, name: &str, channels: u16, seconds: u32, sound: impl Fn(f64, u16) -> f64) {
-        let spec = hound::WavSpec { channels, sample_rate: RATE_HZ, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+        let spec = hound::WavSpec {
+            channels,
+            sample_rate: RATE_HZ,
+            bits_per_sample: 16,
+            sample_format: hound::SampleFormat::Int,
+        };
         let mut file = hound::WavWriter::create(self.path(name), spec).unwrap();
         for time_s in (0..seconds * RATE_HZ).map(|frame| f64::from(frame) / f64::from(RATE_HZ)) {
             (0..channels).for_each(|channel| file.write_sample((32767.0 * sound(time_s, channel)) as i16).unwrap());
@@ -75,8 +81,13 @@ impl Desk {
 fn a_folder_of_classes_gives_a_model_that_labels_clips_and_marks_events() {
     let desk = Desk::new();
     let report = desk.output("train clips --kind tree --rules --out m");
-    assert!(report.contains("on 10 held-out clips") && report.contains("recall") && report.contains("  if "), "{report}");
-    assert!(desk.output("classify clips/low/2.wav --model m").starts_with("file,label,confidence\nclips/low/2.wav,low,"));
+    assert!(
+        report.contains("on 10 held-out clips") && report.contains("recall") && report.contains("  if "),
+        "{report}"
+    );
+    assert!(
+        desk.output("classify clips/low/2.wav --model m").starts_with("file,label,confidence\nclips/low/2.wav,low,")
+    );
 
     desk.record("long.wav", 2, 6, |time_s, _| if (2.0..4.0).contains(&time_s) { chord(1500.0, time_s) } else { 0.0 });
     let events = desk.output("classify long.wav --model m --events --audacity . --raven . --plot p.svg");
@@ -98,7 +109,8 @@ fn what_is_wrong_is_named_and_the_rest_is_done() {
     desk.fails("classify clips/low/1.wav --model cut", "cut: the model file is damaged");
     desk.fails("observe clips/low/1.wav --model cut", "cut: the model file is damaged");
 
-    std::fs::write(desk.path("l.csv"), "file,label\nclips/low/0.wav,low\nclips/low/1.wav,LOW\nclips/high/0.wav,high\n").unwrap();
+    std::fs::write(desk.path("l.csv"), "file,label\nclips/low/0.wav,low\nclips/low/1.wav,LOW\nclips/high/0.wav,high\n")
+        .unwrap();
     desk.fails("train l.csv --kind tree --out m", "clips, but 'high' has only one");
     desk.fails("train clips --kind tree --out clips/low/0.wav", "is also an input");
     desk.fails("train clips --out m", "fetch-model");
@@ -111,8 +123,10 @@ fn what_is_wrong_is_named_and_the_rest_is_done() {
 fn two_sounds_at_once_get_two_labels() {
     let desk = Desk::new();
     let angle_rad = |channel: u16| TAU * f64::from(channel) / 6.0;
-    let row = |channel| format!("{},{},{}\n", channel + 1, 0.1 * angle_rad(channel).cos(), 0.1 * angle_rad(channel).sin());
-    std::fs::write(desk.path("array.csv"), (0..6).map(row).fold("channel,x_m,y_m\n".to_owned(), |all, row| all + &row)).unwrap();
+    let row =
+        |channel| format!("{},{},{}\n", channel + 1, 0.1 * angle_rad(channel).cos(), 0.1 * angle_rad(channel).sin());
+    std::fs::write(desk.path("array.csv"), (0..6).map(row).fold("channel,x_m,y_m\n".to_owned(), |all, row| all + &row))
+        .unwrap();
     desk.record("node.wav", 6, 6, |time_s, channel| {
         let from = |degrees: f64| time_s + 0.1 * (angle_rad(channel) - degrees.to_radians()).cos() / 343.2;
         let hiss = 1e-4 * (1e9 * (time_s + f64::from(channel)).powi(2)).sin();
@@ -123,12 +137,13 @@ fn two_sounds_at_once_get_two_labels() {
     assert_eq!(observations, desk.output("observe node.wav --array array.csv --model m"));
 
     let rows: Vec<Vec<&str>> = observations.lines().map(|line| line.split(',').collect()).collect();
-    let [kind, azimuth, sound, label, confidence] =
-        ["kind", "azimuth_deg", "sound", "label", "confidence"].map(|name| rows[0].iter().position(|head| *head == name).unwrap());
+    let [kind, azimuth, sound, label, confidence] = ["kind", "azimuth_deg", "sound", "label", "confidence"]
+        .map(|name| rows[0].iter().position(|head| *head == name).unwrap());
     let is_sure = |row: &&Vec<&str>| row[kind] == "label" && row[confidence].parse::<f64>().unwrap() > 0.5;
     let last_labels: BTreeMap<_, _> = rows.iter().filter(is_sure).map(|row| (row[sound], row[label])).collect();
     for (degrees, expected) in [(40.0, "high"), (200.0, "low")] {
-        let is_there = |row: &&Vec<&str>| row[kind] == "bearing" && (row[azimuth].parse::<f64>().unwrap() - degrees).abs() < 10.0;
+        let is_there =
+            |row: &&Vec<&str>| row[kind] == "bearing" && (row[azimuth].parse::<f64>().unwrap() - degrees).abs() < 10.0;
         assert_eq!(last_labels.get(rows.iter().rfind(is_there).unwrap()[sound]), Some(&expected), "{observations}");
     }
     assert_eq!(rows[rows.len() - 1][kind], "offline");

@@ -58,7 +58,7 @@ impl Classifier {
     }
 
     fn speaking(vocabulary: Vocabulary) -> Self {
-Self { labels: vocabulary.labels.clone(), pretrained: Some(vocabulary), trained: None }
+        Self { labels: vocabulary.labels.clone(), pretrained: Some(vocabulary), trained: None }
     }
 
     /// Gives a model's labels and `unknown`.
@@ -98,8 +98,8 @@ Self { labels: vocabulary.labels.clone(), pretrained: Some(vocabulary), trained:
             None => Impression { level_db: window.level_db, features: Matrix::default(), scores: Vec::new() },
         };
         if let Some(vocabulary) = &self.pretrained {
-vocabulary.score(window, &mut impression.scores)?;
-}
+            vocabulary.score(window, &mut impression.scores)?;
+        }
         Ok(impression)
     }
 

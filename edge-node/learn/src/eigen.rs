@@ -67,7 +67,9 @@ struct Signature {
 impl Signature {
     fn fit(examples: &[&Example]) -> Self {
         let mut spectra = Matrix::from_rows(Spectra::WIDTH, examples.iter().flat_map(|example| example.rows.rows()));
-        let weights = examples.iter().flat_map(|example| vec![example.weight / example.rows.height() as f32; example.rows.height()]);
+        let weights = examples
+            .iter()
+            .flat_map(|example| vec![example.weight / example.rows.height() as f32; example.rows.height()]);
         let total: f32 = examples.iter().map(|example| example.weight).sum();
         let weights = Matrix::new(spectra.height(), weights.map(|weight| weight / total).collect());
         let mean = weights.times(&spectra);
@@ -113,9 +115,14 @@ impl Signatures {
                 let (held_out, rest): (Vec<&Example>, Vec<_>) = own.iter().partition(|example| example.fold == fold);
                 let fitted = (!held_out.is_empty() && !rest.is_empty()).then(|| Signature::fit(&rest));
                 let originals = held_out.iter().filter(|example| example.is_original);
-                residuals.extend(originals.map(|example| fitted.as_ref().unwrap_or(&signature).log_residual(example.rows)));
+                residuals
+                    .extend(originals.map(|example| fitted.as_ref().unwrap_or(&signature).log_residual(example.rows)));
             }
-            (signature, quantile(residuals, crate::knob("EQ", LIMIT_QUANTILE)).unwrap_or(0.0) + crate::knob("EM", LIMIT_MARGIN).ln())
+            (
+                signature,
+                quantile(residuals, crate::knob("EQ", LIMIT_QUANTILE)).unwrap_or(0.0)
+                    + crate::knob("EM", LIMIT_MARGIN).ln(),
+            )
         };
         Self((0..classes).map(class).collect())
     }

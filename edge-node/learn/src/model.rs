@@ -85,7 +85,7 @@ pub(crate) struct Opinion {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Learnt {
-    Embedding(Network, Head),
+    Embedding(Network, Box<Head>),
     Tree(Forest),
     Eigen(Signatures),
 }

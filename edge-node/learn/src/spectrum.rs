@@ -9,8 +9,8 @@ use realfft::{RealFftPlanner, RealToComplex};
 use rten_simd::SimdUnaryOp;
 use serde::{Deserialize, Serialize};
 
-use crate::matrix::Matrix;
 use crate::RATE_HZ;
+use crate::matrix::Matrix;
 
 pub(crate) const MEL_BANDS: usize = 64;
 pub(crate) const PATCH_FRAMES: usize = 96;

@@ -18,7 +18,11 @@ fn sound(class: usize, seed: u64, speed: f32) -> Vec<f32> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let (pitch, level) = (speed * random.random_range(0.9..1.1), 10f32.powf(random.random_range(-3.0..-0.5)));
     let sample = |index: usize| {
-        let harmonics = |hz: f32| (1..4).map(|k| (TAU * (k as f32 * hz * pitch * index as f32 / RATE_HZ as f32).fract()).sin() / 3.0).sum::<f32>();
+        let harmonics = |hz: f32| {
+            (1..4)
+                .map(|k| (TAU * (k as f32 * hz * pitch * index as f32 / RATE_HZ as f32).fract()).sin() / 3.0)
+                .sum::<f32>()
+        };
         let noise: f32 = random.random_range(-1.0..1.0);
         let click = (index % 4000 < 300).then(|| harmonics(2400.0) * (-((index % 4000) as f32) / 60.0).exp());
         level * [noise, harmonics(110.0) + 0.02 * noise, harmonics(900.0) + 0.02 * noise, click.unwrap_or(0.0)][class]
@@ -121,7 +125,8 @@ fn a_tree_prints_as_rules_and_keeps_to_its_shape() {
 
 #[test]
 fn a_network_of_another_shape_is_refused() {
-    let refusal = |network| Trainer::new(Recipe::Embedding(network, HeadKind::Kernel), Vec::new(), None, 0, 0).err().unwrap();
+    let refusal =
+        |network| Trainer::new(Recipe::Embedding(network, HeadKind::Kernel), Vec::new(), None, 0, 0).err().unwrap();
     assert!(refusal(small_network(50)).contains("[1, 50, 64]"));
     assert!(refusal(Network::Onnx { file: b"text".into(), front_end: FrontEnd::Vggish }).contains("cannot be loaded"));
 }
@@ -143,7 +148,8 @@ fn segments_have_the_edges_of_their_sounds() {
     let pause = vec![0.0; 40_000];
     let recording = [pause.clone(), sound(1, 100, 1.0), pause, sound(2, 101, 1.0)].concat();
     for smoothing in [Smoothing::Median(3), Smoothing::Majority(3), Smoothing::Median(1)] {
-        let (mut segmenter, mut cutter, mut found) = (Segmenter::new(&classifier, smoothing, 0.3), Cutter::default(), Vec::new());
+        let (mut segmenter, mut cutter, mut found) =
+            (Segmenter::new(&classifier, smoothing, 0.3), Cutter::default(), Vec::new());
         let mut emit = |segment: Segment| found.push((segment.label.name.to_string(), segment.start_s, segment.end_s));
         let mut push = |start, cut: &[f32]| {
             let impression = Window::new(cut).map(|window| classifier.hear(&window).unwrap());

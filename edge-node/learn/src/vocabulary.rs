@@ -80,7 +80,9 @@ const SECOND_GAIN: f32 = 0.15;
 
 #[cfg(test)]
 pub(crate) fn named_classes() -> impl Iterator<Item = &'static str> {
-    RULES.iter().flat_map(|rule| [rule.classes, rule.against.0, rule.narrower.map_or(&[], |narrower| narrower.1)].concat())
+    RULES
+        .iter()
+        .flat_map(|rule| [rule.classes, rule.against.0, rule.narrower.map_or(&[], |narrower| narrower.1)].concat())
 }
 
 /// A rule's three lists of classes, as places among the scores.
@@ -103,14 +105,26 @@ pub(crate) struct Vocabulary {
 
 impl Vocabulary {
     pub(crate) fn actionable(yamnet: Arc<Yamnet>) -> Self {
-        let places = |names: &[&str]| (0..CLASSES).filter(|&class| names.contains(&&*yamnet.classes()[class])).collect();
-        let rule = |rule: &Rule| Places([rule.classes, rule.against.0, rule.narrower.map_or(&[], |narrower| narrower.1)].map(places));
-        let labels = RULES.iter().flat_map(|rule| [Some(rule.label), rule.narrower.map(|narrower| narrower.0)]).flatten();
-        Self { rules: RULES.iter().map(rule).collect(), labels: labels.chain([OTHER]).map(Name::from).collect(), embedder: Embedder::yamnet(yamnet) }
+        let places =
+            |names: &[&str]| (0..CLASSES).filter(|&class| names.contains(&&*yamnet.classes()[class])).collect();
+        let rule = |rule: &Rule| {
+            Places([rule.classes, rule.against.0, rule.narrower.map_or(&[], |narrower| narrower.1)].map(places))
+        };
+        let labels =
+            RULES.iter().flat_map(|rule| [Some(rule.label), rule.narrower.map(|narrower| narrower.0)]).flatten();
+        Self {
+            rules: RULES.iter().map(rule).collect(),
+            labels: labels.chain([OTHER]).map(Name::from).collect(),
+            embedder: Embedder::yamnet(yamnet),
+        }
     }
 
     pub(crate) fn all(yamnet: Arc<Yamnet>) -> Self {
-        Self { rules: Vec::new(), labels: [yamnet.classes(), &[UNKNOWN.into()]].concat(), embedder: Embedder::yamnet(yamnet) }
+        Self {
+            rules: Vec::new(),
+            labels: [yamnet.classes(), &[UNKNOWN.into()]].concat(),
+            embedder: Embedder::yamnet(yamnet),
+        }
     }
 
     /// Whether one of the actionable labels is an explosion, a gunshot, a scream or glass.
@@ -136,8 +150,10 @@ impl Vocabulary {
 
     /// Loud windows count for more.
     pub(crate) fn judge(&self, impressions: &[Impression]) -> Verdict {
-        let (mut scores, total) = (vec![0.0; CLASSES], Impression::within(impressions, RANGE_DB).map(|(_, share)| share).sum::<f32>());
-        Impression::within(impressions, RANGE_DB).for_each(|(impression, share)| add_scaled(&mut scores, &impression.scores, share / total));
+        let (mut scores, total) =
+            (vec![0.0; CLASSES], Impression::within(impressions, RANGE_DB).map(|(_, share)| share).sum::<f32>());
+        Impression::within(impressions, RANGE_DB)
+            .for_each(|(impression, share)| add_scaled(&mut scores, &impression.scores, share / total));
         if self.rules.is_empty() {
             scores.push(f32::from(impressions.is_empty()));
             return Verdict(scores);

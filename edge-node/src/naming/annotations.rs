@@ -48,7 +48,9 @@ impl AnnotationArgs {
         }
         for (folder, suffix, text) in [(&self.audacity, "labels", audacity), (&self.raven, "selections", raven)] {
             if let Some(path) = folder.as_ref().map(|folder| folder.join(format!("{}.{suffix}.txt", stem(recording)))) {
-                create_output(&path, &[recording])?.write_all(text.as_bytes()).with_context(|| path.display().to_string())?;
+                create_output(&path, &[recording])?
+                    .write_all(text.as_bytes())
+                    .with_context(|| path.display().to_string())?;
             }
         }
         Ok(())

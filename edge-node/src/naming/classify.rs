@@ -125,7 +125,8 @@ fn findings(args: &Args, classifier: &Classifier, path: &Path) -> (Vec<Finding>,
     let mut emit = |segment| segments.push(segment);
     let read = judge_windows(classifier, path, |start, cut, verdict| segmenter.push(start, cut, verdict, &mut emit));
     segmenter.finish(&mut emit);
-    let outcome = if read.is_err() && segments.is_empty() { read } else { args.annotations.write(path, &segments).and(read) };
+    let outcome =
+        if read.is_err() && segments.is_empty() { read } else { args.annotations.write(path, &segments).and(read) };
     (segments.into_iter().map(|Segment { start_s, end_s, label }| (Some([start_s, end_s]), label)).collect(), outcome)
 }
 
@@ -144,14 +145,20 @@ fn judge_clip(classifier: &Classifier, path: &Path) -> anyhow::Result<Vec<Label>
 }
 
 /// Gives each cut of a recording in order, with its first sample's place and the verdict on it.
-fn judge_windows(classifier: &Classifier, path: &Path, mut take: impl FnMut(u64, &[f32], Verdict)) -> anyhow::Result<()> {
+fn judge_windows(
+    classifier: &Classifier,
+    path: &Path,
+    mut take: impl FnMut(u64, &[f32], Verdict),
+) -> anyhow::Result<()> {
     let mut judge = |cuts: &mut Vec<(u64, Vec<f32>)>| {
         let verdict = |(_, cut): &(u64, Vec<f32>)| {
             let impression = Window::new(cut).map(|window| classifier.hear(&window)).transpose()?;
             Ok(classifier.judge(impression.as_slice()))
         };
         let verdicts: Result<Vec<_>, _> = cuts.par_iter().map(verdict).collect();
-        cuts.drain(..).zip(verdicts.map_err(in_file(path))?).for_each(|((start, cut), verdict)| take(start, &cut, verdict));
+        cuts.drain(..)
+            .zip(verdicts.map_err(in_file(path))?)
+            .for_each(|((start, cut), verdict)| take(start, &cut, verdict));
         Ok(())
     };
     let (mut cutter, mut cuts) = (Cutter::default(), Vec::new());

@@ -41,7 +41,10 @@ impl Labelled {
         }
         let (keys, labels): (Vec<String>, Vec<String>) = spellings.into_iter().unzip();
         let (name, count) = (source.display(), labels.len());
-        ensure!(count > 0, "{name}: no clips; give a CSV file with columns file and label, or a folder of class folders");
+        ensure!(
+            count > 0,
+            "{name}: no clips; give a CSV file with columns file and label, or a folder of class folders"
+        );
         ensure!(count <= MAX_CLASSES, "{name}: {count} classes, and the limit is {MAX_CLASSES}");
         let class = |clip: &Listed| keys.binary_search(&clip.label.to_lowercase()).unwrap_or_default();
         let classes: Vec<usize> = listed.iter().map(class).collect();
@@ -53,12 +56,22 @@ impl Labelled {
     }
 
     /// Refuses a class with fewer than two of these entries.
-    pub(super) fn check_counts<'a>(&self, source: &Path, usable: impl Iterator<Item = &'a Entry>) -> anyhow::Result<()> {
+    pub(super) fn check_counts<'a>(
+        &self,
+        source: &Path,
+        usable: impl Iterator<Item = &'a Entry>,
+    ) -> anyhow::Result<()> {
         let mut counts = vec![0; self.labels.len()];
         usable.for_each(|entry| counts[entry.class] += 1);
         let scarce = self.labels.iter().zip(counts).filter(|&(_, count)| count < 2);
-        let scarce: Vec<_> = scarce.map(|(label, count)| format!("'{label}' has {}", ["none", "only one"][count])).collect();
-        ensure!(scarce.is_empty(), "{}: each class needs at least two usable clips, but {}", source.display(), scarce.join(", "));
+        let scarce: Vec<_> =
+            scarce.map(|(label, count)| format!("'{label}' has {}", ["none", "only one"][count])).collect();
+        ensure!(
+            scarce.is_empty(),
+            "{}: each class needs at least two usable clips, but {}",
+            source.display(),
+            scarce.join(", ")
+        );
         Ok(())
     }
 }
@@ -77,7 +90,9 @@ fn in_table(source: &Path) -> anyhow::Result<Vec<Listed>> {
         match seen.insert(path.clone(), label.to_lowercase()) {
             None => listed.push(Listed { path, label: label.into(), fold }),
             Some(earlier) if earlier == label.to_lowercase() => {}
-            Some(earlier) => return Err(row.error(format!("{name} is labelled both '{earlier}' and '{label}'")).into()),
+            Some(earlier) => {
+                return Err(row.error(format!("{name} is labelled both '{earlier}' and '{label}'")).into());
+            }
         }
     }
     Ok(listed)
@@ -85,7 +100,10 @@ fn in_table(source: &Path) -> anyhow::Result<Vec<Listed>> {
 
 /// What a folder holds, by name, less what is hidden.
 fn children(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).with_context(|| folder.display().to_string())?;
+    let entries = folder
+        .read_dir()
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .with_context(|| folder.display().to_string())?;
     let shown = entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
     let mut paths: Vec<PathBuf> = shown.map(std::fs::DirEntry::path).collect();
     paths.sort();
@@ -97,10 +115,16 @@ fn in_folders(source: &Path) -> anyhow::Result<Vec<Listed>> {
     for folder in children(source)?.into_iter().filter(|path| path.is_dir()) {
         let label = folder.file_name().unwrap_or_default().to_string_lossy().trim().to_owned();
         check_name("label", &label).map_err(in_file(&folder))?;
-        let is_audio = |path: &PathBuf| AUDIO_EXTENSIONS.iter().any(|known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)));
+        let is_audio = |path: &PathBuf| {
+            AUDIO_EXTENSIONS.iter().any(|known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
+        };
         let (clips, rest): (Vec<_>, Vec<_>) = children(&folder)?.into_iter().partition(is_audio);
         if let Some(first) = rest.first() {
-            tracing::warn!("{} and {} more in its folder are not WAV, FLAC, Ogg or MP3 files, and are left out", first.display(), rest.len() - 1);
+            tracing::warn!(
+                "{} and {} more in its folder are not WAV, FLAC, Ogg or MP3 files, and are left out",
+                first.display(),
+                rest.len() - 1
+            );
         }
         listed.extend(clips.into_iter().map(|path| Listed { path, label: label.clone(), fold: None }));
     }

@@ -102,11 +102,18 @@ struct TreeArgs {
 impl Args {
     fn recipe(&self) -> anyhow::Result<Recipe> {
         let Self { kind, embedding, tree, .. } = self;
-        ensure!(*kind == Kind::Tree || *tree == TreeArgs::default(), "--trees, --depth, --min-leaf and --rules go with --kind tree");
-        ensure!(*kind == Kind::Embedding || *embedding == EmbeddingArgs::default(), "--head and --network go with --kind embedding");
+        ensure!(
+            *kind == Kind::Tree || *tree == TreeArgs::default(),
+            "--trees, --depth, --min-leaf and --rules go with --kind tree"
+        );
+        ensure!(
+            *kind == Kind::Embedding || *embedding == EmbeddingArgs::default(),
+            "--head and --network go with --kind embedding"
+        );
         Ok(match kind {
             Kind::Embedding => {
-                let front_end = if embedding.front_end == Some(Front::Yamnet) { FrontEnd::Yamnet } else { FrontEnd::Vggish };
+                let front_end =
+                    if embedding.front_end == Some(Front::Yamnet) { FrontEnd::Yamnet } else { FrontEnd::Vggish };
                 let file = embedding.network.as_deref().map(read_model_file).transpose()?;
                 let head = if embedding.head == Some(Head::Mlp) { HeadKind::Perceptron } else { HeadKind::Kernel };
                 Recipe::Embedding(file.map_or(Network::Yamnet, |file| Network::Onnx { file, front_end }), head)
@@ -114,7 +121,10 @@ impl Args {
             Kind::Tree => {
                 let usual = TreeShape::of(tree.trees.map_or(1, usize::from));
                 let min_leaf_share = tree.min_leaf.unwrap_or(usual.min_leaf_share);
-                ensure!((0.0..=0.5).contains(&min_leaf_share), "--min-leaf is {min_leaf_share}, not a share from 0 to 0.5");
+                ensure!(
+                    (0.0..=0.5).contains(&min_leaf_share),
+                    "--min-leaf is {min_leaf_share}, not a share from 0 to 0.5"
+                );
                 Recipe::Tree(TreeShape { depth: tree.depth.map_or(usual.depth, usize::from), min_leaf_share, ..usual })
             }
             Kind::Eigen => Recipe::Eigen,
@@ -137,11 +147,19 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let (recipe, set) = (args.recipe()?, Labelled::read(&args.labels)?);
     set.check_counts(&args.labels, set.entries.iter())?;
     let (folds, folder) = (args.tested_folds(&set.entries)?, args.out.with_file_name("."));
-    ensure!(folder.is_dir() && !args.out.is_dir(), "{}: this is not a file in a folder that exists", args.out.display());
+    ensure!(
+        folder.is_dir() && !args.out.is_dir(),
+        "{}: this is not a file in a folder that exists",
+        args.out.display()
+    );
     let needs_yamnet = matches!(recipe, Recipe::Embedding(Network::Yamnet, _));
-    let yamnet = needs_yamnet.then(weights::yamnet).transpose().context("--kind tree needs no download, but --kind embedding does")?;
+    let yamnet = needs_yamnet
+        .then(weights::yamnet)
+        .transpose()
+        .context("--kind tree needs no download, but --kind embedding does")?;
     let network = args.embedding.network.as_ref().unwrap_or(&args.labels);
-    let trainer = Trainer::new(recipe, set.labels.clone(), yamnet, args.copies.into(), args.seed).map_err(in_file(network))?;
+    let trainer =
+        Trainer::new(recipe, set.labels.clone(), yamnet, args.copies.into(), args.seed).map_err(in_file(network))?;
 
     let (clips, failures) = study_all(&trainer, &set, &args.labels)?;
     let (mut confusion, bar) = (trainer.confusion(), progress("training", folds.len() as u64 + 1, "{pos} of {len}")?);

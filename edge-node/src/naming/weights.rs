@@ -19,7 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(1800);
 /// The file is in the models' folder, or in a folder `yamnet` within it.
 fn path() -> anyhow::Result<PathBuf> {
     let named = std::env::var_os("TYTO_MODELS").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let folder = named.or_else(|| Some(dirs::cache_dir()?.join("tyto"))).context("set TYTO_MODELS to a folder for YAMNet")?;
+    let folder =
+        named.or_else(|| Some(dirs::cache_dir()?.join("tyto"))).context("set TYTO_MODELS to a folder for YAMNet")?;
     Ok(Some(folder.join("yamnet").join(FILE)).filter(|nested| nested.exists()).unwrap_or_else(|| folder.join(FILE)))
 }
 
@@ -30,7 +31,8 @@ pub fn yamnet() -> anyhow::Result<Arc<Yamnet>> {
         std::io::ErrorKind::NotFound => format!("YAMNet is not at {}", path.display()),
         _ => format!("{}: {error}", path.display()),
     });
-    let yamnet = file.and_then(|file| Yamnet::from_tflite(&file).map_err(|cause| format!("{} is damaged: {cause}", path.display())));
+    let yamnet = file
+        .and_then(|file| Yamnet::from_tflite(&file).map_err(|cause| format!("{} is damaged: {cause}", path.display())));
     yamnet.map(Arc::new).map_err(|cause| anyhow!("{cause}; run `tyto-edge fetch-model` to get it"))
 }
 
@@ -55,13 +57,16 @@ pub(crate) fn fetch(Args { url }: &Args) -> anyhow::Result<()> {
     Yamnet::from_tflite(&file).map_err(|cause| anyhow!("{url}: this is not YAMNet, and is not kept: {cause}"))?;
     // A node that starts meanwhile sees the whole file or none.
     let partial = path.with_extension(format!("{}.part", std::process::id()));
-    std::fs::write(&partial, file).and_then(|()| std::fs::rename(&partial, &path)).with_context(|| path.display().to_string())?;
+    std::fs::write(&partial, file)
+        .and_then(|()| std::fs::rename(&partial, &path))
+        .with_context(|| path.display().to_string())?;
     tracing::info!("its SHA-256 is right, and it is now at {}", path.display());
     Ok(())
 }
 
 fn download(url: &str) -> anyhow::Result<Vec<u8>> {
-    let request = ureq::get(url).config().timeout_connect(Some(ANSWER_TIMEOUT)).timeout_recv_response(Some(ANSWER_TIMEOUT));
+    let request =
+        ureq::get(url).config().timeout_connect(Some(ANSWER_TIMEOUT)).timeout_recv_response(Some(ANSWER_TIMEOUT));
     let body = request.timeout_global(Some(TIMEOUT)).build().call()?.into_body().into_reader();
     let (progress, mut file) = (super::progress("YAMNet", Yamnet::FILE_BYTES, "{bytes} of {total_bytes}")?, Vec::new());
     progress.wrap_read(body).take(Yamnet::FILE_BYTES + 1).read_to_end(&mut file)?;

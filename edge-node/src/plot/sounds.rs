@@ -30,7 +30,8 @@ impl Strip {
     fn add(&mut self, values: impl Iterator<Item = f32>, join: fn(f32, f32) -> f32) {
         if self.added >> self.halvings == 2 * COLUMNS {
             let joined = |[a, b]: &[Vec<f32>; 2]| a.iter().zip(b).map(|(&a, &b)| join(a, b)).collect();
-            (self.columns, self.halvings) = (self.columns.as_chunks().0.iter().map(joined).collect(), self.halvings + 1);
+            (self.columns, self.halvings) =
+                (self.columns.as_chunks().0.iter().map(joined).collect(), self.halvings + 1);
         }
         match self.columns.get_mut(self.added >> self.halvings) {
             Some(column) => column.iter_mut().zip(values).for_each(|(old, new)| *old = join(*old, new)),
@@ -68,18 +69,23 @@ impl Sounds {
             self.first_s = cut.len() as f64 / 2.0 / f64::from(RATE_HZ);
         }
         self.confidences.add(verdict.0.iter().copied(), f32::max);
-        self.rest.extend(cut[(self.end - start) as usize..].iter().map(|&sample| if sample.is_finite() { sample } else { 0.0 }));
+        self.rest.extend(
+            cut[(self.end - start) as usize..].iter().map(|&sample| if sample.is_finite() { sample } else { 0.0 }),
+        );
         self.end = start + cut.len() as u64;
         let Sketch { powers, mfccs, chroma } = self.features.sketch(&self.rest);
         self.rest.drain(..powers.height() * FrameFeatures::HOP);
         let sum = |a, b| a + b;
-        powers.rows().for_each(|row| self.powers.add(row.chunks_exact(BINS_PER_CELL).map(|bins| bins.iter().sum()), sum));
+        powers
+            .rows()
+            .for_each(|row| self.powers.add(row.chunks_exact(BINS_PER_CELL).map(|bins| bins.iter().sum()), sum));
         mfccs.rows().for_each(|row| self.mfccs.add(row.iter().copied(), sum));
         chroma.rows().for_each(|row| self.chroma.add(row.iter().copied(), sum));
     }
 
     pub(crate) fn draw(&self, figure: Figure, title: &str, labels: &[Name]) -> anyhow::Result<()> {
-        let (levels_db, length_s) = (self.powers.means(|power| 10.0 * power.log10()), self.end as f64 / f64::from(RATE_HZ));
+        let (levels_db, length_s) =
+            (self.powers.means(|power| 10.0 * power.log10()), self.end as f64 / f64::from(RATE_HZ));
         let top_db = levels_db.iter().flatten().copied().fold(-100.0, f32::max);
         let maps = [
             (title, ("frequency (kHz)", 0.0..8.0), levels_db, top_db - RANGE_DB..top_db),
@@ -112,7 +118,8 @@ impl Sounds {
     /// Each confidence stands at the middle of its windows.
     fn line(&self, label: usize, length_s: f64) -> impl Iterator<Item = (f64, f64)> {
         let (span, hop_s) = (f64::from(1 << self.confidences.halvings), HOP as f64 / f64::from(RATE_HZ));
-        let time_s = move |index| (self.first_s + ((index as f64 + 0.5) * span - 0.5) * hop_s).min(length_s - self.first_s);
+        let time_s =
+            move |index| (self.first_s + ((index as f64 + 0.5) * span - 0.5) * hop_s).min(length_s - self.first_s);
         self.confidences.columns.iter().enumerate().map(move |(index, column)| (time_s(index), column[label].into()))
     }
 }

@@ -70,8 +70,10 @@ impl Head {
     pub(crate) fn fit(kind: HeadKind, examples: &[Example], classes: usize, seed: u64) -> Self {
         let width = examples[0].rows.width();
         let originals = examples.iter().filter(|example| example.is_original);
-        let scaler = Scaler::fit(&Matrix::from_rows(width, originals.map(|example| example.rows.values())), SPREAD_FLOOR);
-        let inputs = |examples: &[Example]| Matrix::from_rows(width, examples.iter().map(|one| input(&scaler, one.rows)));
+        let scaler =
+            Scaler::fit(&Matrix::from_rows(width, originals.map(|example| example.rows.values())), SPREAD_FLOOR);
+        let inputs =
+            |examples: &[Example]| Matrix::from_rows(width, examples.iter().map(|one| input(&scaler, one.rows)));
         let chosen: Vec<Example> = choose(examples, classes).into_iter().map(|place| examples[place]).collect();
         let kept: Vec<_> = inputs(&chosen).rows().map(rounded).collect();
         let centres = Matrix::from_fn(kept.len(), width, |row, column| f32::from(kept[row].0[column]) * kept[row].1);
@@ -86,7 +88,8 @@ impl Head {
             }
             ridge.iter_mut().for_each(|ridge| ridge.add(cosines.clone(), block));
         }
-        let limit = quantile(distances, crate::knob("HQ", LIMIT_QUANTILE)).map_or(1.0, |distance| (crate::knob("HM", LIMIT_MARGIN) * distance).max(0.05));
+        let limit = quantile(distances, crate::knob("HQ", LIMIT_QUANTILE))
+            .map_or(1.0, |distance| (crate::knob("HM", LIMIT_MARGIN) * distance).max(0.05));
         let rule = match ridge {
             Some(ridge) => Rule::Kernel(ridge.solve()),
             None => Rule::Perceptron(Perceptron::fit(&inputs(examples), examples, classes, seed)),

@@ -47,9 +47,15 @@ impl Ridge {
         let (size, classes) = (self.targets.height(), self.targets.width());
         let normal = DMatrix::from_row_slice(size, size, self.normal.values());
         // Equal examples make the equations singular, and rounding can make them worse than that.
-        let loadings = std::iter::successors(Some(1e-4 * normal.trace() / size as f32 + 1e-9), |load| Some(10.0 * load));
-        let factors = loadings.take(12).find_map(|load| (&normal + DMatrix::from_diagonal_element(size, size, load)).cholesky());
-        let weights = factors.expect("a load beyond the trace is enough").solve(&DMatrix::from_row_slice(size, classes, self.targets.values()));
+        let loadings =
+            std::iter::successors(Some(1e-4 * normal.trace() / size as f32 + 1e-9), |load| Some(10.0 * load));
+        let factors =
+            loadings.take(12).find_map(|load| (&normal + DMatrix::from_diagonal_element(size, size, load)).cholesky());
+        let weights = factors.expect("a load beyond the trace is enough").solve(&DMatrix::from_row_slice(
+            size,
+            classes,
+            self.targets.values(),
+        ));
         Matrix::from_fn(size, classes, |centre, class| weights[(centre, class)])
     }
 }

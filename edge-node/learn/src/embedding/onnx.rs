@@ -20,11 +20,15 @@ pub(super) struct Onnx {
 
 impl Onnx {
     pub(super) fn new(file: &[u8]) -> Result<Self, String> {
-        let model = Model::load(file.to_vec()).map_err(|error| format!("the ONNX network cannot be loaded: {error}"))?;
+        let model =
+            Model::load(file.to_vec()).map_err(|error| format!("the ONNX network cannot be loaded: {error}"))?;
         let size = |dimension| if let Dimension::Fixed(size) = dimension { size } else { 1 };
         let input_shape: Vec<usize> = model.input_shape(0).into_iter().flatten().map(size).collect();
-        if model.input_ids().len() != 1 || !input_shape.iter().filter(|&&size| size != 1).eq(&[PATCH_FRAMES, MEL_BANDS]) {
-            return Err(format!("the network must have one input of 96 frames by 64 bands; its first is {input_shape:?}"));
+        if model.input_ids().len() != 1 || !input_shape.iter().filter(|&&size| size != 1).eq(&[PATCH_FRAMES, MEL_BANDS])
+        {
+            return Err(format!(
+                "the network must have one input of 96 frames by 64 bands; its first is {input_shape:?}"
+            ));
         }
         let mut onnx = Self { model, input_shape, width: 0, pool: Arc::new(ThreadPool::with_num_threads(1)) };
         onnx.width = onnx.outputs(&[0.0; PATCH_FRAMES * MEL_BANDS])?.len();
@@ -49,6 +53,10 @@ impl Onnx {
         let options = RunOptions::default().with_thread_pool(Some(self.pool.clone()));
         let inputs = vec![(self.model.input_ids()[0], input.into())];
         let outputs = self.model.run(inputs, self.model.output_ids(), Some(options)).map_err(|error| failed(&error))?;
-        Ok(outputs.into_iter().filter_map(|output| output.into_tensor::<f32>()).flat_map(|tensor| tensor.into_data()).collect())
+        Ok(outputs
+            .into_iter()
+            .filter_map(|output| output.into_tensor::<f32>())
+            .flat_map(|tensor| tensor.into_data())
+            .collect())
     }
 }

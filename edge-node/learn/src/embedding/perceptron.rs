@@ -36,7 +36,9 @@ impl Layer {
 
 /// Adam's running means of the gradient and of its square.
 fn adam(values: &mut [f32], gradient: &[f32], [mean, square]: [&mut Matrix; 2], rate: f32) {
-    for (((value, gradient), mean), square) in values.iter_mut().zip(gradient).zip(mean.values_mut()).zip(square.values_mut()) {
+    for (((value, gradient), mean), square) in
+        values.iter_mut().zip(gradient).zip(mean.values_mut()).zip(square.values_mut())
+    {
         // The constants keep a dead unit's means out of the subnormal numbers, which are slow.
         *mean += 0.1 * (gradient + 1e-20 - *mean);
         *square += 0.01 * (gradient * gradient + 1e-16 - *square);
@@ -60,7 +62,8 @@ impl Perceptron {
         for step in 0..steps {
             let batch: Vec<usize> = (0..BATCH).map(|_| random.random_range(0..examples.len())).collect();
             let input = Matrix::from_rows(inputs.width(), batch.iter().map(|&row| inputs.row(row)));
-            let (inputs, mut error) = network.run(input, || f32::from(random.random::<f32>() > DROPOUT) / (1.0 - DROPOUT));
+            let (inputs, mut error) =
+                network.run(input, || f32::from(random.random::<f32>() > DROPOUT) / (1.0 - DROPOUT));
             for (error, &row) in error.rows_mut().zip(&batch) {
                 error[examples[row].class] -= 1.0;
                 scale(error, examples[row].weight / BATCH as f32);
@@ -98,7 +101,8 @@ impl Perceptron {
     }
 
     pub(super) fn is_sound(&self, width: usize, classes: usize) -> bool {
-        let is_sound = |(layer, (from, to)): (&Layer, _)| layer.weights.is_sound(from, to) && layer.biases.is_sound(1, to);
+        let is_sound =
+            |(layer, (from, to)): (&Layer, _)| layer.weights.is_sound(from, to) && layer.biases.is_sound(1, to);
         self.0.iter().zip(shapes(width, classes)).all(is_sound)
     }
 }

@@ -34,7 +34,8 @@ pub(super) fn altered(clip: &[f32], random: &mut impl Rng) -> Vec<f32> {
     let speed = 1.0 + random.random_range(-DOPPLER..DOPPLER);
     let span = ((length as f32 * speed) as usize + 2).min(clip.len());
     // Starts are drawn by the power that follows them, so that a pause is not taught as the sound.
-    let starts: Vec<usize> = (random.random_range(0..=(clip.len() - span).min(HOP / 4))..=clip.len() - span).step_by(HOP / 4).collect();
+    let starts: Vec<usize> =
+        (random.random_range(0..=(clip.len() - span).min(HOP / 4))..=clip.len() - span).step_by(HOP / 4).collect();
     let start = starts.choose_weighted(random, |&start| power(&clip[start..][..span])).map_or(0, |&start| start);
     let at = |place: usize| clip.get(start + place).copied().unwrap_or(0.0);
     let (mut gain, step) = (1.0, 10f32.powf(random.random_range(-DRIFT_DB..DRIFT_DB) / 20.0 / length as f32));

@@ -49,7 +49,11 @@ impl Confusion {
     /// What the clips of a class were wrongly called, the most frequent first.
     fn mistakes(&self, class: usize) -> String {
         let names = self.labels.iter().map(String::as_str).chain([UNKNOWN]);
-        let wrong = self.counts[class].iter().zip(names).enumerate().filter(|&(given, (&count, _))| given != class && count > 0);
+        let wrong = self.counts[class]
+            .iter()
+            .zip(names)
+            .enumerate()
+            .filter(|&(given, (&count, _))| given != class && count > 0);
         let mut wrong: Vec<_> = wrong.map(|(_, pair)| pair).collect();
         wrong.sort_by_key(|(count, _)| std::cmp::Reverse(**count));
         wrong.iter().map(|(count, name)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
@@ -61,10 +65,16 @@ impl fmt::Display for Confusion {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let width = self.labels.iter().map(|label| label.chars().count()).fold(5, usize::max);
         let is_square = self.labels.len() <= MOST_COLUMNS;
-        let columns = || self.labels.iter().map(String::as_str).chain([UNKNOWN]).map(|name| (name, name.chars().count().max(5)));
+        let columns =
+            || self.labels.iter().map(String::as_str).chain([UNKNOWN]).map(|name| (name, name.chars().count().max(5)));
         writeln!(out, "accuracy {:.3} on {} held-out clips\n", self.accuracy(), self.clips())?;
         let heads: String = columns().map(|(name, width)| format!(" {name:>width$}")).collect();
-        writeln!(out, "{:width$}  clips  recall  {}", "class", if is_square { format!("called:{heads}") } else { "wrongly called".into() })?;
+        writeln!(
+            out,
+            "{:width$}  clips  recall  {}",
+            "class",
+            if is_square { format!("called:{heads}") } else { "wrongly called".into() }
+        )?;
         for (class, (label, row)) in self.labels.iter().zip(&self.counts).enumerate() {
             let clips: usize = row.iter().sum();
             let recall = if clips > 0 { format!("{:.3}", row[class] as f64 / clips as f64) } else { "-".into() };

@@ -58,7 +58,13 @@ impl Trainer {
     pub const COPIES: usize = 3;
 
     /// Each clip is also learnt in `copies` altered copies.
-    pub fn new(recipe: Recipe, labels: Vec<String>, yamnet: Option<Arc<Yamnet>>, copies: usize, seed: u64) -> Result<Self, String> {
+    pub fn new(
+        recipe: Recipe,
+        labels: Vec<String>,
+        yamnet: Option<Arc<Yamnet>>,
+        copies: usize,
+        seed: u64,
+    ) -> Result<Self, String> {
         let ear = match &recipe {
             Recipe::Embedding(network, _) => Ear::Embedding(Embedder::new(network, yamnet)?),
             Recipe::Tree(_) => Ear::Tree(FrameFeatures::default()),
@@ -74,7 +80,10 @@ impl Trainer {
     /// The costly step, for one recording. `class` is the place of its label. Gives `None` if it is silent.
     pub fn study(&self, samples: &[f32], class: usize, fold: usize) -> Result<Option<Clip>, String> {
         // Seeded by the sound, so that a clip's copies do not depend on which other clips there are.
-        let seed = samples.iter().step_by(97).fold(self.seed, |seed, sample| seed.rotate_left(7) ^ u64::from(sample.to_bits()));
+        let seed = samples
+            .iter()
+            .step_by(97)
+            .fold(self.seed, |seed, sample| seed.rotate_left(7) ^ u64::from(sample.to_bits()));
         let (mut random, mut pieces) = (Xoshiro256PlusPlus::seed_from_u64(seed), Vec::new());
         for piece in samples.chunks(samples.len().div_ceil(samples.len().div_ceil(PIECE).max(1)).max(1)) {
             let whole = self.impressions(piece)?;
@@ -101,7 +110,8 @@ impl Trainer {
         let (classes, mut examples) = (present.len(), Vec::new());
         let class_weight = pieces.iter().sum::<usize>() as f32 / classes as f32;
         for clip in clips() {
-            let (class, weight) = (present.partition_point(|&class| class < clip.class), class_weight / pieces[clip.class] as f32);
+            let (class, weight) =
+                (present.partition_point(|&class| class < clip.class), class_weight / pieces[clip.class] as f32);
             for (rows, copies) in &clip.pieces {
                 let original = Example { rows, class, fold: clip.fold, weight, is_original: true };
                 let weight = weight * crate::knob("CW", COPIES_WEIGHT) / copies.len() as f32;
@@ -111,7 +121,9 @@ impl Trainer {
         }
         examples.first()?;
         let learnt = match &self.recipe {
-            Recipe::Embedding(network, head) => Learnt::Embedding(network.clone(), Head::fit(*head, &examples, classes, self.seed)),
+            Recipe::Embedding(network, head) => {
+                Learnt::Embedding(network.clone(), Head::fit(*head, &examples, classes, self.seed).into())
+            }
             Recipe::Tree(shape) => Learnt::Tree(Forest::fit(*shape, &examples, classes, self.seed)),
             Recipe::Eigen => Learnt::Eigen(Signatures::fit(&examples, classes)),
         };

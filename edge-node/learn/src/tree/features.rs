@@ -20,7 +20,8 @@ const ROLL_OFF_SHARE: f32 = 0.85;
 /// Frames this far below a sound's loudest count as silent.
 const RANGE_DB: f32 = 20.0;
 /// The features after the MFCCs and the chroma.
-const OTHERS: [&str; 7] = ["chroma_mean", "chroma_deviation", "centroid_hz", "roll_off_hz", "zero_crossings_hz", "attack_db", "rms_db"];
+const OTHERS: [&str; 7] =
+    ["chroma_mean", "chroma_deviation", "centroid_hz", "roll_off_hz", "zero_crossings_hz", "attack_db", "rms_db"];
 /// Where a row has its level.
 const RMS: usize = FrameFeatures::WIDTH - 1;
 
@@ -48,12 +49,16 @@ impl Default for FrameFeatures {
     fn default() -> Self {
         let stft = Stft::new(HANN, FRAME, Self::HOP, 1024);
         let bins_hz: Vec<f32> = (0..stft.bins()).map(|bin| bin as f32 * stft.bin_hz()).collect();
-        let cosine = |band, order| (PI * (order + 1) as f32 * (band as f32 + 0.5) / BANDS as f32).cos() * (2.0 / BANDS as f32).sqrt();
+        let cosine = |band, order| {
+            (PI * (order + 1) as f32 * (band as f32 + 0.5) / BANDS as f32).cos() * (2.0 / BANDS as f32).sqrt()
+        };
         let note = |hz: f32| ((12.0 * (hz / 440.0).log2()).round() + 9.0).rem_euclid(12.0) as usize;
         Self {
             mel: stft.mel_weights(BANDS, 50.0..7500.0),
             cosines: Matrix::from_fn(BANDS, MFCCS, cosine),
-            notes: Matrix::from_fn(stft.bins(), NOTES.len(), |bin, to| f32::from(CHROMA_HZ.contains(&bins_hz[bin]) && note(bins_hz[bin]) == to)),
+            notes: Matrix::from_fn(stft.bins(), NOTES.len(), |bin, to| {
+                f32::from(CHROMA_HZ.contains(&bins_hz[bin]) && note(bins_hz[bin]) == to)
+            }),
             bins_hz,
             stft,
         }
@@ -103,7 +108,12 @@ impl FrameFeatures {
             });
             let crossings: u32 = frame.iter().zip(&frame[1..]).map(|(a, b)| u32::from((*a > 0.0) != (*b > 0.0))).sum();
             values.extend(mfccs.row(index).iter().chain(chroma));
-            values.extend([chroma_mean, deviation, dot(magnitudes, &self.bins_hz) / total, self.bins_hz[roll_off.unwrap_or(0)]]);
+            values.extend([
+                chroma_mean,
+                deviation,
+                dot(magnitudes, &self.bins_hz) / total,
+                self.bins_hz[roll_off.unwrap_or(0)],
+            ]);
             values.extend([crossings as f32 * RATE_HZ as f32 / FRAME as f32, attack_db, rms_db]);
         }
         Matrix::new(Self::WIDTH, values)
@@ -113,7 +123,8 @@ impl FrameFeatures {
     pub(crate) fn pool(impressions: &[Impression]) -> Matrix {
         let frames = || impressions.iter().flat_map(|impression| impression.features.rows());
         let top_db = frames().map(|frame| frame[RMS]).fold(f32::MIN, f32::max);
-        let mut loud = Matrix::from_rows(Self::WIDTH, frames().filter(|frame| frame[RMS] > top_db - crate::knob("TR", RANGE_DB)));
+        let mut loud =
+            Matrix::from_rows(Self::WIDTH, frames().filter(|frame| frame[RMS] > top_db - crate::knob("TR", RANGE_DB)));
         loud.rows_mut().for_each(|frame| frame[RMS] -= top_db);
         loud
     }

@@ -41,7 +41,9 @@ impl Frames {
         let edges: Vec<Vec<f32>> = (0..WIDTH).map(edges).collect();
         let frames = |example: &Example| {
             let weight = example.weight / spread(example).len() as f32;
-            let bins = |row: &[f32]| std::array::from_fn(|feature| edges[feature].partition_point(|&edge| edge < row[feature]) as u8);
+            let bins = |row: &[f32]| {
+                std::array::from_fn(|feature| edges[feature].partition_point(|&edge| edge < row[feature]) as u8)
+            };
             spread(example).map(|row| Frame { bins: bins(row), class: example.class, weight }).collect()
         };
         Self { frames: examples.iter().map(frames).collect(), edges, classes }
@@ -70,7 +72,8 @@ struct Grower<'a, R> {
 
 /// The total weight, and the purity times that weight. A split gains what it adds to the second.
 fn purity(weights: impl Iterator<Item = f32>) -> (f32, f32) {
-    let (total, squares) = weights.fold((0.0, 0.0), |(total, squares), weight| (total + weight, squares + weight * weight));
+    let (total, squares) =
+        weights.fold((0.0, 0.0), |(total, squares), weight| (total + weight, squares + weight * weight));
     (total, squares / f32::max(total, 1e-20))
 }
 
@@ -103,12 +106,14 @@ impl<R: Rng> Grower<'_, R> {
             }
         }
         // The margins keep rounding from passing for a gain, or for a side that holds something.
-        let (mut best, mut best_purity, least_weight) = (None, unsplit + 1e-4 * total, self.least_weight.max(1e-3 * total));
+        let (mut best, mut best_purity, least_weight) =
+            (None, unsplit + 1e-4 * total, self.least_weight.max(1e-3 * total));
         for (tallies, feature) in tallies.chunks_exact(BINS * classes).zip(features) {
             let mut low = vec![0.0; classes];
             for (bin, tally) in tallies.chunks_exact(classes).take(BINS - 1).enumerate() {
                 add_scaled(&mut low, tally, 1.0);
-                let (below, above) = (purity(low.iter().copied()), purity(weights.iter().zip(&low).map(|(all, low)| all - low)));
+                let (below, above) =
+                    (purity(low.iter().copied()), purity(weights.iter().zip(&low).map(|(all, low)| all - low)));
                 if below.0.min(above.0) >= least_weight && below.1 + above.1 > best_purity {
                     (best, best_purity) = (Some((feature, bin)), below.1 + above.1);
                 }

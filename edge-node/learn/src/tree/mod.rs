@@ -33,14 +33,22 @@ impl TreeShape {
 
     /// A lone tree is kept small enough to read, and a forest's trees are grown out.
     pub fn of(trees: usize) -> Self {
-        if trees == 1 { Self { trees, depth: 5, min_leaf_share: 0.005 } } else { Self { trees, depth: 14, min_leaf_share: 0.0005 } }
+        if trees == 1 {
+            Self { trees, depth: 5, min_leaf_share: 0.005 }
+        } else {
+            Self { trees, depth: 14, min_leaf_share: 0.0005 }
+        }
     }
 }
 
 /// A tree is a list of these. A split is followed by its lower side.
 #[derive(Serialize, Deserialize)]
 enum Node {
-    Split { feature: usize, threshold: f32, above: usize },
+    Split {
+        feature: usize,
+        threshold: f32,
+        above: usize,
+    },
     /// Each class's share.
     Leaf(Vec<f32>),
 }
@@ -50,7 +58,9 @@ fn leaf<'a>(tree: &'a [Node], frame: &[f32]) -> &'a [f32] {
     loop {
         match &tree[place] {
             Node::Leaf(shares) => return shares,
-            Node::Split { feature, threshold, above } => place = if frame[*feature] > *threshold { *above } else { place + 1 },
+            Node::Split { feature, threshold, above } => {
+                place = if frame[*feature] > *threshold { *above } else { place + 1 }
+            }
         }
     }
 }
@@ -58,7 +68,9 @@ fn leaf<'a>(tree: &'a [Node], frame: &[f32]) -> &'a [f32] {
 /// Where the branch at `place` ends, if it is sound.
 fn end_of(tree: &[Node], place: usize, depth: usize, classes: usize) -> Option<usize> {
     match tree.get(place)? {
-        Node::Leaf(shares) => (shares.len() == classes && shares.iter().all(|share| (0.0..=1.001).contains(share))).then_some(place + 1),
+        Node::Leaf(shares) => {
+            (shares.len() == classes && shares.iter().all(|share| (0.0..=1.001).contains(share))).then_some(place + 1)
+        }
         &Node::Split { feature, above, .. } => {
             let depth = depth.checked_sub(1).filter(|_| feature < FrameFeatures::WIDTH)?;
             end_of(tree, end_of(tree, place + 1, depth, classes).filter(|&end| end == above)?, depth, classes)

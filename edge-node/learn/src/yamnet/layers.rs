@@ -168,16 +168,21 @@ pub(super) struct Pointwise {
     biases: Vec<f32>,
     /// The byte that a point's peak is rounded to.
     top_byte: f32,
-    kernel: GemmExecutor<u8, i8, i32>,
+}
+
+thread_local! {
+    /// The best kernel for this processor. It cannot be handed between threads.
+    static KERNEL: GemmExecutor<u8, i8, i32> = GemmExecutor::new();
 }
 
 impl Pointwise {
     pub(super) fn new(Weights { values, scales, biases }: Weights) -> Self {
-        let (kernel, inputs) = (GemmExecutor::<u8, i8, i32>::new(), values.len() / biases.len());
-        let weights = kernel.prepack_b(NdTensorView::from_data([biases.len(), inputs], &values[..]).transposed());
+        let inputs = values.len() / biases.len();
+        let stored = NdTensorView::from_data([biases.len(), inputs], &values[..]);
+        let weights = KERNEL.with(|kernel| kernel.prepack_b(stored.transposed()));
         // Without VNNI, x86 adds two products in 16 bits, which only inputs of seven bits cannot overflow.
-        let top_byte = if kernel.may_saturate() { 127.0 } else { 255.0 };
-        Self { inputs, weights, scales, biases, top_byte, kernel }
+        let top_byte = if KERNEL.with(GemmExecutor::may_saturate) { 127.0 } else { 255.0 };
+        Self { inputs, weights, scales, biases, top_byte }
     }
 
     #[inline(always)]
@@ -185,10 +190,11 @@ impl Pointwise {
         let (points, channels) = (input.steps.len(), self.biases.len());
         let bytes = NdTensorView::from_data([points, self.inputs], &input.bytes[..points * self.inputs]);
         let sums = room(&mut input.sums, points * channels);
-        self.kernel
-            .gemm(sums, GemmInputA::Unpacked(bytes), GemmInputB::Packed(&self.weights), GemmOptions::default())
-            .expect("the shapes agree");
-        for ((output, sums), step) in output.chunks_exact_mut(channels).zip(sums.chunks_exact(channels)).zip(&input.steps) {
+        let (points, weights) = (GemmInputA::Unpacked(bytes), GemmInputB::Packed(&self.weights));
+        KERNEL.with(|kernel| kernel.gemm(sums, points, weights, GemmOptions::default())).expect("the shapes agree");
+        for ((output, sums), step) in
+            output.chunks_exact_mut(channels).zip(sums.chunks_exact(channels)).zip(&input.steps)
+        {
             for (((output, &sum), scale), bias) in output.iter_mut().zip(sums).zip(&self.scales).zip(&self.biases) {
                 *output = (sum as f32 * (scale * step) + bias).clamp(low, high);
             }

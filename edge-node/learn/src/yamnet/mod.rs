@@ -53,7 +53,10 @@ impl Yamnet {
         let first = Spatial::new(2, &next(), |channel, tap| channel * 9 + tap);
         let pair = |stride| {
             let spatial = next();
-            (Spatial::new(stride, &spatial, |channel, tap| tap * spatial.biases.len() + channel), Pointwise::new(next()))
+            (
+                Spatial::new(stride, &spatial, |channel, tap| tap * spatial.biases.len() + channel),
+                Pointwise::new(next()),
+            )
         };
         Self { first, pairs: STRIDES.map(pair).into(), dense: Pointwise::new(next()), classes }
     }
@@ -73,7 +76,12 @@ impl Yamnet {
     }
 
     #[inline(always)]
-    fn run_on<S: Simd>(&self, simd: S, patch: &[f32], (input, map, rounded): &mut (Map, Map, Rounded)) -> (Vec<f32>, Vec<f32>) {
+    fn run_on<S: Simd>(
+        &self,
+        simd: S,
+        patch: &[f32],
+        (input, map, rounded): &mut (Map, Map, Rounded),
+    ) -> (Vec<f32>, Vec<f32>) {
         input.reshape(PATCH_FRAMES, MEL_BANDS, 1).copy_from_slice(patch);
         self.first.spread(simd, input, map);
         let mut embedding = Vec::new();

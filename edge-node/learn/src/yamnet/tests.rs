@@ -36,12 +36,20 @@ fn plain_embedding(layers: &[Weights], patch: &[f32]) -> Vec<f32> {
     let (mut map, mut frames, mut bands) = (patch.to_vec(), PATCH_FRAMES, MEL_BANDS);
     for (index, Weights { values, scales, biases }) in layers[..27].iter().enumerate() {
         let (inputs, outputs, is_pointwise) = (map.len() / (frames * bands), biases.len(), index > 0 && index % 2 == 0);
-        let stride = if index == 0 { 2 } else if is_pointwise { 1 } else { STRIDES[index / 2] };
+        let stride = if index == 0 {
+            2
+        } else if is_pointwise {
+            1
+        } else {
+            STRIDES[index / 2]
+        };
         let output = |place: usize| {
             let (point, channel) = (place / outputs, place % outputs);
             let tap = |tap: usize| {
-                let frame = (point / (bands / stride) * stride + tap / 3).checked_sub(2 - stride).filter(|&at| at < frames)?;
-                let band = (point % (bands / stride) * stride + tap % 3).checked_sub(2 - stride).filter(|&at| at < bands)?;
+                let frame =
+                    (point / (bands / stride) * stride + tap / 3).checked_sub(2 - stride).filter(|&at| at < frames)?;
+                let band =
+                    (point % (bands / stride) * stride + tap % 3).checked_sub(2 - stride).filter(|&at| at < bands)?;
                 let weight = values[if index == 0 { channel * 9 + tap } else { tap * outputs + channel }];
                 Some(f32::from(weight) * map[(frame * bands + band) * inputs + channel % inputs])
             };
@@ -86,9 +94,12 @@ fn the_real_network_meets_its_test_vectors() {
     assert!(!cases.is_empty());
     for case in cases {
         let expected = |key: &str| serde_json::from_value::<Vec<f32>>(case[key].clone()).unwrap();
-        let worst = |key, values: &[f32]| expected(key).iter().zip(values).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
-        let samples = tyto_audio::AudioFile::open(&sounds.join(case["file"].as_str().unwrap())).unwrap().read_to_end().unwrap();
-        let patch = LogMel::new(FrontEnd::Yamnet).patch(&samples[case["first_sample"].as_u64().unwrap() as usize..][..crate::WINDOW]);
+        let worst =
+            |key, values: &[f32]| expected(key).iter().zip(values).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+        let samples =
+            tyto_audio::AudioFile::open(&sounds.join(case["file"].as_str().unwrap())).unwrap().read_to_end().unwrap();
+        let patch = LogMel::new(FrontEnd::Yamnet)
+            .patch(&samples[case["first_sample"].as_u64().unwrap() as usize..][..crate::WINDOW]);
         assert!(worst("logmel_frame_0", patch.row(0)).max(worst("logmel_frame_95", patch.row(95))) < 2e-3);
         let (embedding, scores) = yamnet.run(patch.values());
         assert!(relative_error(&embedding, &expected("embedding")) < 0.03);
