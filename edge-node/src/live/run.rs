@@ -38,7 +38,6 @@ pub(crate) struct Args {
 
 /// Which sound card, and how it is opened.
 #[derive(clap::Args)]
-#[cfg_attr(not(feature = "capture"), expect(dead_code))]
 pub(super) struct DeviceArgs {
     /// The sound card: its ALSA name, or a part of its description [default: the system's]
     #[arg(long, value_name = "NAME")]

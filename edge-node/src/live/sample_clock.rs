@@ -27,6 +27,7 @@ impl SampleClock {
     }
 
     /// Audio has been lost, so the count starts again. The crystal's drift is kept.
+    #[cfg(feature = "capture")]
     pub(super) fn restart(&mut self) {
         (self.origin, self.offset_s.value, self.second) = (None, 0.0, (0, f64::INFINITY));
     }

@@ -25,7 +25,7 @@ fn path() -> anyhow::Result<PathBuf> {
 }
 
 /// Loads the pretrained network. The error says how to get it.
-pub fn yamnet() -> anyhow::Result<Arc<Yamnet>> {
+pub(crate) fn yamnet() -> anyhow::Result<Arc<Yamnet>> {
     let path = path()?;
     let file = std::fs::read(&path).map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => format!("YAMNet is not at {}", path.display()),
