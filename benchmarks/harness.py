@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -40,7 +41,8 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     """The arguments of every benchmark. Add to them, then hand the result to `Bench`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of data sets, scene makers and scorers")
-    parser.add_argument("--bin", type=Path, default=ROOT / "target/release", help="where Tyto's programs are")
+    programs = os.environ.get("TYTO_BIN", ROOT / "target/release")
+    parser.add_argument("--bin", type=Path, default=programs, help="where Tyto's programs are")
     parser.add_argument("--cache", type=Path, default=ROOT / "target/scenes", help="where made scenes are kept")
     parser.add_argument("--quick", action="store_true", help="only the short checks, and no timing")
     return parser
