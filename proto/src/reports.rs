@@ -108,16 +108,20 @@ impl TryFrom<v1::report::Content> for Content {
 impl v1::Report {
     /// The wire form. The node's name travels once, in its `Hello`.
     pub fn new(sequence: u64, time: Time, content: &Content) -> Self {
-        Self { sequence, time_ns: time.nanos(), content: Some(content.into()) }
+        Self { sequence, time_ns: time.nanos(), content: Some(content.into()), ..Self::default() }
     }
 
-    /// What `node` has said, or the first value in it that cannot be right.
+    /// What `node` has said, with its clock's error taken out, or the first value in it that cannot be right.
     pub fn checked(self, node: &Name) -> Result<Report, String> {
-        let time = Time::from_nanos(self.time_ns);
+        let time = Time::from_nanos(self.time_ns.saturating_sub(self.clock_ahead_ns));
         if !time.is_possible() {
             return Err(format!("{time} is an impossible time"));
         }
-        let content = Content::try_from(self.content.ok_or("it has no content")?)?;
+        let mut content = Content::try_from(self.content.ok_or("it has no content")?)?;
+        if let (Content::Onset(onset), Some(clock_sigma_s)) = (&mut content, self.clock_sigma_s) {
+            // In the wire's precision, so that a stored report is the one that was used.
+            onset.time_sigma_s = Some(narrow(onset.time_sigma_s).unwrap_or(0.0).hypot(clock_sigma_s).into());
+        }
         content.check()?;
         Ok(Report { node: node.clone(), time, content })
     }
@@ -132,7 +136,7 @@ impl From<v1::Hello> for v1::NodeMessage {
 impl v1::NodeMessage {
     /// Reports that leave the node at `sent`, by its clock.
     pub fn batch(reports: Vec<v1::Report>, sent: Time, level_db: Option<f32>) -> Self {
-        let batch = v1::Batch { reports, sent_time_ns: Some(sent.nanos()), level_db };
+        let batch = v1::Batch { reports, sent_time_ns: Some(sent.nanos()), level_db, ..Default::default() };
         Self { content: Some(v1::node_message::Content::Batch(batch)) }
     }
 }
@@ -165,6 +169,15 @@ mod tests {
         ] {
             assert_eq!(sent_and_received(Time::ZERO, &content), Ok(content));
         }
+    }
+
+    #[test]
+    fn a_clocks_error_is_taken_out_and_its_doubt_widens_an_onset() {
+        let onset = |sigma_s| Content::Onset(Onset { time_sigma_s: Some(sigma_s), ..Onset::default() });
+        let raw = v1::Report::new(0, Time::from_nanos(i64::MAX), &onset(0.75));
+        let sent = v1::Report { clock_ahead_ns: i64::MAX - 5, clock_sigma_s: Some(1.0), ..raw };
+        let report = sent.checked(&"gate".into()).unwrap();
+        assert_eq!((report.time, report.content), (Time::from_nanos(5), onset(1.25)));
     }
 
     #[test]

@@ -191,6 +191,7 @@ impl Link {
         let message = v1::ServerMessage {
             acknowledged: acknowledged.map(|run| v1::SequenceRange { first: *run.start(), last: *run.end() }).collect(),
             notices: std::mem::take(&mut self.notices),
+            ..Default::default()
         };
         (message != v1::ServerMessage::default()).then_some(message)
     }
