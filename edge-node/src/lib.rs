@@ -15,4 +15,5 @@ mod recordings;
 pub use cli::Cli;
 pub use listener::Hearing;
 pub use live::{Node, Player};
+pub use naming::Naming;
 pub use tyto_dsp::Format;

@@ -7,6 +7,7 @@ use tyto_common::report::{Name, Report};
 use tyto_common::time::Time;
 use tyto_dsp::{ChannelFault, Format, Pipeline, Settings};
 
+use crate::naming::{Labeller, Naming};
 use crate::presets::{self, Board};
 
 /// How to listen. `run` and `observe` take the same options.
@@ -36,6 +37,8 @@ pub struct Hearing {
     pub array: Option<Array>,
     /// Its signal processing.
     pub settings: Settings,
+    /// Without this, its sounds get no labels.
+    pub naming: Option<Naming>,
 }
 
 impl HearingArgs {
@@ -45,7 +48,7 @@ impl HearingArgs {
         let masks = self.mask.iter().flatten().map(|sector| sector.parse().map_err(|cause: String| anyhow!(cause)));
         let settings =
             Settings { wave_speed_mps, method: method.unwrap_or_default(), masks: masks.collect::<Result<_, _>>()? };
-        Ok(Hearing { array: self.array.as_deref().map(presets::resolve).transpose()?, settings })
+        Ok(Hearing { array: self.array.as_deref().map(presets::resolve).transpose()?, settings, naming: None })
     }
 }
 
@@ -53,6 +56,7 @@ impl HearingArgs {
 pub(crate) struct Listener {
     node: Name,
     pipeline: Pipeline,
+    labeller: Option<Labeller>,
     faults: Vec<ChannelFault>,
 }
 
@@ -71,11 +75,21 @@ impl Listener {
             );
         }
         let pipeline = Pipeline::new(node.clone(), &array, format, start, &hearing.settings)?;
-        Ok(Self { node: node.clone(), pipeline, faults: Vec::new() })
+        let label = |naming| Labeller::start(node, naming, array, format, hearing.settings.wave_speed_mps);
+        let labeller = hearing.naming.as_ref().map(label).transpose()?;
+        Ok(Self { node: node.clone(), pipeline, labeller, faults: Vec::new() })
+    }
+
+    /// Whether the audio can wait for the classifier, so that no label is lost. At first it cannot.
+    pub(crate) fn set_patient(&mut self, is_patient: bool) {
+        self.labeller.iter_mut().for_each(|labeller| labeller.is_patient = is_patient);
     }
 
     pub(crate) fn push(&mut self, interleaved: &[f32], emit: &mut impl FnMut(Report)) {
-        self.pipeline.push(interleaved, emit);
+        match &mut self.labeller {
+            Some(labeller) => labeller.push(&mut self.pipeline, interleaved, emit),
+            None => self.pipeline.push(interleaved, emit),
+        }
         let (node, faults) = (&self.node, self.pipeline.channel_faults());
         if faults != self.faults {
             for fault in faults.iter().filter(|fault| !self.faults.contains(fault)) {
@@ -101,6 +115,9 @@ impl Listener {
 
     /// Gives the last reports, and says that the node is offline.
     pub(crate) fn finish(mut self, emit: &mut impl FnMut(Report)) {
-        self.pipeline.finish(emit);
+        match self.labeller {
+            Some(labeller) => labeller.finish(&mut self.pipeline, emit),
+            None => self.pipeline.finish(emit),
+        }
     }
 }

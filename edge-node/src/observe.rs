@@ -15,6 +15,7 @@ use tyto_dsp::Format;
 
 use crate::correlate;
 use crate::listener::{Hearing, HearingArgs, Listener};
+use crate::naming::NamingArgs;
 use crate::plot::Figure;
 use crate::plot::directions::Directions;
 use crate::recordings::{self, ClockArgs, Recording, Timeline};
@@ -40,14 +41,19 @@ pub(crate) struct Args {
     #[command(flatten)]
     hearing: HearingArgs,
     #[command(flatten)]
+    naming: NamingArgs,
+    #[command(flatten)]
     clock: ClockArgs,
     #[command(flatten)]
     correlation: correlate::Args,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let hearing = args.hearing.resolve()?;
+    let mut hearing = args.hearing.resolve()?;
     let timelines = recordings::timelines(&args.audio, args.node.as_deref(), &args.clock)?;
+    if !args.correlation.is_wanted() {
+        hearing.naming = args.naming.resolve()?;
+    }
     let figure = args.plot.as_deref().map(|path| Figure::create(path, &args.audio)).transpose()?;
     let mut plot = figure.map(|figure| (figure, Directions::default()));
     let mut output = ObservationWriter::new(io::stdout().lock())?;
@@ -151,6 +157,7 @@ impl Progress<'_> {
                 vacant.insert((listener.with_context(|| name.to_string())?, format))
             }
         };
+        listener.set_patient(true);
         let mut frames = 0;
         while !self.stop.load(Ordering::Relaxed)
             && let Some(block) = audio.next_block()?

@@ -9,6 +9,7 @@ mod capture;
 mod clients;
 mod faults;
 mod files;
+mod labels;
 mod network;
 mod process;
 mod site;

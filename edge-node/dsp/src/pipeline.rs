@@ -103,7 +103,7 @@ impl Pipeline {
     }
 
     /// When the next frame will have been heard.
-    fn now(&self) -> Time {
+    pub fn now(&self) -> Time {
         self.anchor.plus_samples(self.frames, self.format.rate_hz)
     }
 

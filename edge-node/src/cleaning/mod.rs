@@ -7,3 +7,5 @@ mod output;
 pub(crate) mod separate;
 mod steering;
 pub(crate) mod train;
+
+pub(crate) use options::MethodName;

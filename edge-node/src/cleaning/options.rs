@@ -14,7 +14,7 @@ use crate::listener::{Hearing, HearingArgs};
 const MAX_MODEL_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(super) enum MethodName {
+pub(crate) enum MethodName {
     /// A Wiener filter: the best for sound of any kind
     Wiener,
     /// Spectral subtraction
@@ -54,24 +54,36 @@ fn read_model(path: &Path) -> anyhow::Result<Model> {
     Model::from_bytes(&bytes).map_err(|cause| anyhow!(cause))
 }
 
+impl MethodName {
+    /// This method, unless the user has named another or a model. `options` are the names of those two.
+    pub(crate) fn unless(
+        self,
+        named: Option<Self>,
+        model: Option<&Path>,
+        options: [&str; 2],
+    ) -> anyhow::Result<Method> {
+        let [method_option, model_option] = options;
+        Ok(match (named.unwrap_or(if model.is_some() { Self::Vae } else { self }), model) {
+            (Self::Vae, Some(path)) => {
+                Method::Vae(Arc::new(read_model(path).with_context(|| path.display().to_string())?))
+            }
+            (Self::Vae, None) => {
+                bail!("{method_option} vae needs {model_option}; make one with `tyto-edge train-denoiser`")
+            }
+            (_, Some(_)) => bail!("{model_option} is only for {method_option} vae"),
+            (Self::Wiener, _) => Method::Wiener,
+            (Self::Subtraction, _) => Method::Subtraction,
+            (Self::Kalman, _) => Method::Kalman,
+            (Self::Rnnoise, _) => Method::RnNoise,
+            (Self::None, _) => Method::None,
+        })
+    }
+}
+
 impl CleaningArgs {
     /// All but the sample of the noise, which differs from channel to channel.
     pub(super) fn settings(&self, default: MethodName) -> anyhow::Result<Settings> {
-        let method =
-            match (self.method.unwrap_or(if self.model.is_some() { MethodName::Vae } else { default }), &self.model) {
-                (MethodName::Vae, Some(path)) => {
-                    Method::Vae(Arc::new(read_model(path).with_context(|| path.display().to_string())?))
-                }
-                (MethodName::Vae, None) => {
-                    bail!("--method vae needs --model; make one with `tyto-edge train-denoiser`")
-                }
-                (_, Some(_)) => bail!("--model is only for --method vae"),
-                (MethodName::Wiener, _) => Method::Wiener,
-                (MethodName::Subtraction, _) => Method::Subtraction,
-                (MethodName::Kalman, _) => Method::Kalman,
-                (MethodName::Rnnoise, _) => Method::RnNoise,
-                (MethodName::None, _) => Method::None,
-            };
+        let method = default.unless(self.method, self.model.as_deref(), ["--method", "--model"])?;
         ensure!(
             method.estimates_noise() || (self.noise.is_none() && !self.hold_noise),
             "--noise and --hold-noise need --method wiener, subtraction, kalman or vae"

@@ -19,6 +19,7 @@ use tyto_dsp::Format;
 use tyto_proto::ServerUrl;
 
 use crate::listener::{Hearing, Listener};
+use crate::naming::Naming;
 use uplink::Uplink;
 
 /// Played audio comes in pieces of this length, as from a sound card.
@@ -34,7 +35,8 @@ pub struct Node {
 impl Node {
     /// Starts to connect in the background.
     pub fn start(name: Name, hearing: Hearing, server: ServerUrl) -> anyhow::Result<Self> {
-        let uplink = Uplink::start(&name, Vec::new(), server)?;
+        let labels = hearing.naming.as_ref().map_or_else(Vec::new, Naming::labels);
+        let uplink = Uplink::start(&name, labels, server)?;
         Ok(Self { name, hearing, uplink })
     }
 
@@ -44,7 +46,8 @@ impl Node {
 
     /// For audio that is heard at its true pace from `start`. What lies in the past is heard at once.
     pub fn player(&self, format: Format, start: Time) -> anyhow::Result<Player<'_>> {
-        Ok(Player { uplink: &self.uplink, listener: self.listener(format, start)?, format, start, frames: 0 })
+        let (listener, live_from) = (self.listener(format, start)?, now());
+        Ok(Player { uplink: &self.uplink, listener, format, start, live_from, frames: 0 })
     }
 
     /// Waits until the server has every report, and hangs up.
@@ -65,6 +68,8 @@ pub struct Player<'a> {
     listener: Listener,
     format: Format,
     start: Time,
+    /// What was heard before this is not live, and can wait for its labels.
+    live_from: Time,
     frames: u64,
 }
 
@@ -75,7 +80,9 @@ impl Player<'_> {
         let piece_frames = (f64::from(rate_hz) * PIECE.as_secs_f64()) as usize;
         for piece in interleaved.chunks(piece_frames * channels) {
             self.frames += (piece.len() / channels) as u64;
-            std::thread::sleep(self.start.plus_samples(self.frames, rate_hz).since(now()));
+            let heard = self.start.plus_samples(self.frames, rate_hz);
+            std::thread::sleep(heard.since(now()));
+            self.listener.set_patient(heard < self.live_from);
             // Unlike a microphone, a recording can wait, so nothing of it need be dropped.
             self.uplink.wait_for_room();
             self.uplink.measure(piece, self.format);

@@ -11,7 +11,8 @@ use tyto_dsp::Format;
 use tyto_proto::{DEFAULT_ADDRESS, ServerUrl};
 
 use super::{Node, config};
-use crate::listener::HearingArgs;
+use crate::listener::{Hearing, HearingArgs};
+use crate::naming::NamingArgs;
 use crate::recordings::{self, ClockArgs};
 
 #[derive(clap::Args)]
@@ -27,6 +28,8 @@ pub(crate) struct Args {
     server: ServerUrl,
     #[command(flatten)]
     hearing: HearingArgs,
+    #[command(flatten)]
+    naming: NamingArgs,
     #[command(flatten)]
     device: DeviceArgs,
     /// Play this recording at its true pace, from --start or from now, and exit once the server has everything
@@ -64,6 +67,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<()> {
         None => gethostname::gethostname().to_string_lossy().into(),
     });
     check_name("node", &name).map_err(|cause| anyhow!(cause))?;
+    let hearing = Hearing { naming: args.naming.resolve()?, ..hearing };
     let connect = || Node::start(name.into(), hearing, args.server);
     match &args.input {
         Some(path) => play(AudioFile::open(path)?, path, start, connect()?),

@@ -2,7 +2,11 @@
 
 mod annotations;
 pub(crate) mod classify;
+mod excerpts;
 mod labelled;
+mod labeller;
+mod namer;
+mod options;
 pub(crate) mod train;
 pub(crate) mod weights;
 
@@ -11,7 +15,11 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tyto_audio::{AudioFile, Resampler};
-use tyto_learn::{Classifier, Model, RATE_HZ};
+use tyto_learn::{Model, RATE_HZ};
+
+pub(crate) use labeller::Labeller;
+pub use options::Naming;
+pub(crate) use options::NamingArgs;
 
 /// No model or network is larger than this.
 const MAX_MODEL_BYTES: u64 = 1 << 30;
@@ -31,23 +39,6 @@ fn in_file(path: &Path) -> impl Fn(String) -> anyhow::Error {
 
 fn read_model(path: &Path) -> anyhow::Result<Model> {
     Model::from_bytes(&read_model_file(path)?).map_err(in_file(path))
-}
-
-/// What a node names sounds with: YAMNet if it is there, and the user's model if there is one.
-pub(crate) fn node_classifier(path: Option<&Path>) -> anyhow::Result<Option<Classifier>> {
-    let model = path.map(read_model).transpose()?;
-    let yamnet = match weights::yamnet() {
-        Err(error) if model.as_ref().is_some_and(Model::needs_yamnet) => return Err(error),
-        Err(error) => {
-            tracing::warn!("sounds get {} labels: {error:#}", if model.is_some() { "only the model's" } else { "no" });
-            None
-        }
-        Ok(yamnet) => Some(yamnet),
-    };
-    match model.zip(path) {
-        Some((model, path)) => Classifier::combined(model, yamnet).map(Some).map_err(in_file(path)),
-        None => Ok(yamnet.map(Classifier::pretrained)),
-    }
 }
 
 /// Hands over a recording piece by piece as the classifiers want it: the mean of its channels, at their rate.

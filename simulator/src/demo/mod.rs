@@ -1,5 +1,6 @@
 //! `tyto-sim demo`: the real server and real nodes on loopback, listening to a simulated yard.
 
+mod lesson;
 mod map;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use tokio::task::JoinSet;
 use tyto_common::program::now;
 use tyto_common::time::Time;
 use tyto_common::track::{Track, TrackStatus};
-use tyto_edge::{Format, Hearing, Node};
+use tyto_edge::{Format, Hearing, Naming, Node};
 use tyto_fusion::{Server, Setup, Store};
 use tyto_proto::{ServerUrl, v1};
 use tyto_scene::{Renderer, Scene, Scorer, World};
@@ -50,10 +51,11 @@ pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
     let serving = tokio::spawn(server.run());
 
     let renderers = (0..world.nodes().len()).map(|index| world.renderer(index)).collect::<Result<Vec<_>, _>>()?;
+    let naming = Some(Naming::new(lesson::classifier()?));
     let start = (now() + SECOND / 2).ceil_to(SECOND);
     let (stop, mut nodes) = (Arc::new(AtomicBool::new(false)), JoinSet::new());
     for (place, renderer) in world.site().nodes.into_iter().zip(renderers) {
-        let hearing = Hearing { array: Some(world.array().clone()), ..Hearing::default() };
+        let hearing = Hearing { array: Some(world.array().clone()), naming: naming.clone(), ..Hearing::default() };
         let (node, rate_hz, stop) = (Node::start(place.name, hearing, url.clone())?, world.rate_hz(), stop.clone());
         nodes.spawn_blocking(move || play(node, renderer, rate_hz, start, &stop));
     }
@@ -115,7 +117,10 @@ impl Screen {
 
     fn show(&mut self, world: &World, time_s: f64, tracks: &[Track]) -> io::Result<()> {
         let Some(terminal) = &self.terminal else {
-            let place = |track: &Track| format!("  ({:.1}, {:.1})", track.fix.position_m[0], track.fix.position_m[1]);
+            let place = |Track { label, fix, .. }: &Track| {
+                let name = label.as_ref().map_or("?", |label| &label.name);
+                format!("  {name} ({:.1}, {:.1})", fix.position_m[0], fix.position_m[1])
+            };
             let places: String = tracks.iter().map(place).collect();
             if time_s.fract() == 0.0 {
                 writeln!(io::stdout(), "{time_s:3} s  {} tracks{places}", tracks.len())?;

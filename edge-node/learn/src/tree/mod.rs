@@ -15,6 +15,8 @@ pub use features::{FrameFeatures, Sketch};
 /// A sound is unknown if its mean features lie this many times as far from every class as all but a few examples'.
 const LIMIT_QUANTILE: f32 = 0.99;
 const LIMIT_MARGIN: f32 = 1.5;
+/// And this many times as far as a usual frame of the class. A few like examples do not show how far a sound can vary.
+const LEAST_LIMIT: f32 = 3.0;
 
 /// How trees are grown.
 #[derive(Clone, Copy, Debug)]
@@ -95,7 +97,7 @@ fn rules(tree: &[Node], place: usize, depth: usize, labels: &[String]) -> String
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Forest {
     trees: Vec<Vec<Node>>,
-    /// By class: where the mean features of its examples lie.
+    /// By class: where the features of its frames lie.
     homes: Vec<Scaler>,
     /// The largest squared distance from a home at which a sound is familiar.
     limit: f32,
@@ -112,11 +114,12 @@ impl Forest {
         let grow = |tree| frames.grow(shape, &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(tree as u64)));
         let home = |class| {
             let own = examples.iter().filter(|example| example.class == class);
-            Scaler::fit(&Matrix::from_rows(FrameFeatures::WIDTH, own.map(|example| example.rows.mean())), 0.0)
+            Scaler::fit(&Matrix::from_rows(FrameFeatures::WIDTH, own.flat_map(grow::spread)), 0.0)
         };
         let homes: Vec<Scaler> = (0..classes).map(home).collect();
         let distances = examples.iter().map(|example| distance(&homes, example.rows)).collect();
-        let limit = LIMIT_MARGIN * quantile(distances, LIMIT_QUANTILE).unwrap_or(0.0).max(1.0);
+        let limit = LIMIT_MARGIN * quantile(distances, LIMIT_QUANTILE).unwrap_or(0.0);
+        let limit = limit.max(crate::knob("TL", LEAST_LIMIT) * FrameFeatures::WIDTH as f32);
         Self { trees: (0..shape.trees).into_par_iter().map(grow).collect(), homes, limit }
     }
 
