@@ -9,7 +9,8 @@ use crate::report::{Bearing, Content, Direction, Label, MAX_BEARINGS, Name, Onse
 use crate::table::{Column, Row, TableError, TableReader, TableWriter};
 use crate::time::Time;
 
-const HEADER: [&str; 14] = [
+/// The last two are only in a server's exports.
+const HEADER: [&str; 16] = [
     "time_s",
     "node",
     "kind",
@@ -24,43 +25,72 @@ const HEADER: [&str; 14] = [
     "confidence",
     "time_sigma_s",
     "event",
+    "step_s",
+    "setup",
 ];
+const PLAIN_COLUMNS: usize = HEADER.len() - 2;
 
-/// Reads observations files into reports, in order of time and then node.
-///
-/// A file that cannot be opened is an error. A bad row goes to `on_bad_row` and is left out.
-pub fn read_reports(
-    paths: &[impl AsRef<Path>],
-    mut on_bad_row: impl FnMut(TableError),
-) -> Result<Vec<Report>, TableError> {
-    let mut reports = Gathered::default();
-    for path in paths {
-        reports.read(TableReader::open(path.as_ref(), &HEADER[..2])?, &mut on_bad_row)?;
-    }
-    Ok(reports.in_order())
+/// All that observations files hold. `S` is what their `setup` rows say.
+pub struct Observations<S> {
+    /// In order of time and then node. Those of an export come with the tracker's first step after their arrival.
+    pub reports: Vec<(Option<Time>, Report)>,
+    /// In order of time, and else as they were written.
+    pub setups: Vec<(Time, S)>,
 }
 
-#[derive(Default)]
-struct Gathered {
-    reports: Vec<Report>,
+/// A file that cannot be opened is an error. A bad row goes to `on_bad_row` and is left out.
+pub fn read_observations<S>(
+    paths: &[impl AsRef<Path>],
+    parse_setup: fn(&str) -> Result<S, String>,
+    mut on_bad_row: impl FnMut(TableError),
+) -> Result<Observations<S>, TableError> {
+    let mut gathered = Gathered::new(parse_setup);
+    for path in paths {
+        gathered.read(TableReader::open(path.as_ref(), &HEADER[..2])?, &mut on_bad_row)?;
+    }
+    Ok(gathered.in_order())
+}
+
+/// Only the reports of [`read_observations`].
+pub fn read_reports(paths: &[impl AsRef<Path>], on_bad_row: impl FnMut(TableError)) -> Result<Vec<Report>, TableError> {
+    Ok(read_observations(paths, |_| Ok(()), on_bad_row)?.reports.into_iter().map(|(_, report)| report).collect())
+}
+
+type Stepped = (Option<Time>, Report);
+
+struct Gathered<S> {
+    reports: Vec<Stepped>,
+    setups: Vec<(Time, S)>,
+    parse_setup: fn(&str) -> Result<S, String>,
     names: HashSet<Name>,
 }
 
-impl Gathered {
+impl<S> Gathered<S> {
+    fn new(parse_setup: fn(&str) -> Result<S, String>) -> Self {
+        Self { reports: Vec::new(), setups: Vec::new(), parse_setup, names: HashSet::new() }
+    }
+
     fn read(&mut self, mut table: TableReader, on_bad_row: &mut impl FnMut(TableError)) -> Result<(), TableError> {
         let mut columns = [table.column(HEADER[0])?; HEADER.len()];
         for (column, name) in columns.iter_mut().zip(HEADER) {
             *column = table.column(name)?;
         }
         while let Some(row) = table.next_row().transpose() {
-            match row.and_then(|row| self.parse(row, columns)) {
-                Ok(mut report) => {
-                    if !self.reports.last_mut().is_some_and(|last| absorb(last, &mut report)) {
-                        self.reports.push(report);
-                    }
-                }
-                Err(error) => on_bad_row(error),
-            }
+            row.and_then(|row| self.add(row, columns)).unwrap_or_else(&mut *on_bad_row);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, row: Row, columns: [Column; HEADER.len()]) -> Result<(), TableError> {
+        let [time, _, kind, .., step, setup] = columns;
+        if row.text(kind)?.is_some_and(|kind| kind.eq_ignore_ascii_case("setup")) {
+            let setup = (self.parse_setup)(row.required(setup, Row::text)?).map_err(|cause| row.error(cause))?;
+            self.setups.push((row.required(time, Row::time)?, setup));
+            return Ok(());
+        }
+        let mut report = (row.time(step)?, self.parse(row, columns)?);
+        if !self.reports.last_mut().is_some_and(|last| absorb(last, &mut report)) {
+            self.reports.push(report);
         }
         Ok(())
     }
@@ -89,6 +119,7 @@ impl Gathered {
             confidence,
             time_sigma,
             event,
+            ..,
         ] = columns;
         let (time, node) = (row.required(time, Row::time)?, row.required(node, Row::text)?);
         let direction = match row.number(azimuth)? {
@@ -129,28 +160,31 @@ impl Gathered {
 
     /// The order does not depend on that of the rows. Where one recording ends as the next begins,
     /// `Offline` comes first, so that the node goes on listening.
-    fn in_order(mut self) -> Vec<Report> {
+    fn in_order(mut self) -> Observations<S> {
         let rank = |report: &Report| match &report.content {
             Content::Offline => (0, 0),
             Content::Bearings(_) => (1, 0),
             Content::Onset(_) => (2, 0),
             Content::Labels { sound, .. } => (3, *sound),
         };
-        self.reports.sort_by(|a, b| a.time.cmp(&b.time).then_with(|| a.node.cmp(&b.node)).then(rank(a).cmp(&rank(b))));
+        self.reports.sort_by(|(_, a), (_, b)| {
+            a.time.cmp(&b.time).then_with(|| a.node.cmp(&b.node)).then(rank(a).cmp(&rank(b)))
+        });
         self.reports.dedup_by(|next, last| absorb(last, next));
-        for report in &mut self.reports {
+        for (_, report) in &mut self.reports {
             if let Content::Bearings(bearings) = &mut report.content {
                 bearings.sort_by(|a, b| a.direction.azimuth.degrees().total_cmp(&b.direction.azimuth.degrees()));
                 bearings.dedup();
             }
         }
-        self.reports
+        self.setups.sort_by_key(|(time, _)| *time);
+        Observations { reports: self.reports, setups: self.setups }
     }
 }
 
 /// Moves `next` into `last` if they are rows of one report.
-fn absorb(last: &mut Report, next: &mut Report) -> bool {
-    if last.time != next.time || last.node != next.node {
+fn absorb((last_step, last): &mut Stepped, (next_step, next): &mut Stepped) -> bool {
+    if last.time != next.time || last_step != next_step || last.node != next.node {
         return false;
     }
     match (&mut last.content, &mut next.content) {
@@ -179,32 +213,20 @@ pub struct ObservationWriter<W: Write> {
 impl<W: Write> ObservationWriter<W> {
     /// Writes the header.
     pub fn new(output: W) -> io::Result<Self> {
-        Ok(Self { table: TableWriter::new(output, &HEADER)?, listening: HashSet::new() })
+        Ok(Self { table: TableWriter::new(output, &HEADER[..PLAIN_COLUMNS])?, listening: HashSet::new() })
     }
 
     /// Writes one report's rows.
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
-        let Report { node, time, content } = report;
+        let Report { node, content, .. } = report;
         let starts = !self.listening.contains(node) && self.listening.insert(node.clone());
-        let mut row = |kind, direction, sound: &Sound, onset| {
-            write_row(&mut self.table, (*time, node, kind), direction, sound, onset)
-        };
         match content {
-            Content::Bearings(bearings) if bearings.is_empty() && starts => {
-                row("listening", None, &Sound::default(), None)
-            }
-            Content::Bearings(bearings) => {
-                bearings.iter().try_for_each(|bearing| row("bearing", Some(bearing.direction), &bearing.sound, None))
-            }
-            Content::Onset(onset) => row("onset", onset.direction, &onset.sound, Some(onset)),
-            Content::Labels { sound, labels } => labels.iter().try_for_each(|label| {
-                row("label", None, &Sound { id: Some(*sound), level_db: None, label: Some(label.clone()) }, None)
-            }),
-            Content::Offline => {
-                self.listening.remove(node);
-                row("offline", None, &Sound::default(), None)
-            }
+            Content::Bearings(bearings) if bearings.is_empty() && !starts => return Ok(()),
+            Content::Offline => drop(self.listening.remove(node)),
+            _ => {}
         }
+        let rounded = |table: &mut TableWriter<W>, number, decimals| _ = table.number(number, decimals);
+        lines(content).iter().try_for_each(|line| line.write(&mut self.table, report, rounded).end_row())
     }
 
     /// See [`TableWriter::flush`].
@@ -213,29 +235,89 @@ impl<W: Write> ObservationWriter<W> {
     }
 }
 
-fn write_row(
-    table: &mut TableWriter<impl Write>,
-    (time, node, kind): (Time, &str, &str),
-    direction: Option<Direction>,
-    sound: &Sound,
-    onset: Option<&Onset>,
-) -> io::Result<()> {
-    table
-        .value(Some(time))
-        .text(node)
-        .text(kind)
-        .number(direction.map(|d| d.azimuth.degrees()), 2)
-        .number(direction.and_then(|d| d.elevation_deg), 2)
-        .number(direction.and_then(|d| d.sigma_deg), 2)
-        .number(direction.and_then(|d| d.elevation_sigma_deg), 2)
-        .number(direction.and_then(|d| d.axis).map(Azimuth::degrees), 2)
-        .number(sound.level_db, 1)
-        .value(sound.id)
-        .text(sound.label.as_ref().map(|label| &*label.name))
-        .number(sound.label.as_ref().map(|label| label.confidence), 3)
-        .number(onset.and_then(|onset| onset.time_sigma_s), 9)
-        .text(onset.and_then(|onset| onset.event.as_deref()))
-        .end_row()
+/// Writes what a server has stored: every report, with each number exactly as it travelled.
+pub struct ExportWriter<W: Write>(TableWriter<W>);
+
+impl<W: Write> ExportWriter<W> {
+    /// Writes the header.
+    pub fn new(output: W) -> io::Result<Self> {
+        TableWriter::new(output, &HEADER).map(Self)
+    }
+
+    /// `step` is the tracker's first after the report came.
+    pub fn write(&mut self, step: Time, report: &Report) -> io::Result<()> {
+        let exact = |table: &mut TableWriter<W>, number: Option<f64>, _| _ = table.value(number.map(|it| it as f32));
+        (lines(&report.content).iter())
+            .try_for_each(|line| line.write(&mut self.0, report, exact).value(Some(step)).text(None).end_row())
+    }
+
+    /// Writes a row of the kind `setup`.
+    pub fn write_setup(&mut self, time: Time, setup: &str) -> io::Result<()> {
+        let table = self.0.value(Some(time)).text(None).text("setup");
+        (3..HEADER.len() - 1).fold(table, |table, _| table.text(None)).text(setup).end_row()
+    }
+
+    /// See [`TableWriter::flush`].
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// What one row holds besides its report's time and node.
+#[derive(Default)]
+pub struct Line<'a> {
+    /// The word in the column `kind`.
+    pub kind: &'static str,
+    /// Of a bearing or an onset.
+    pub direction: Option<Direction>,
+    /// For a row of the kind `label`, its id and that label.
+    pub sound: Sound,
+    /// For a row of that kind.
+    pub onset: Option<&'a Onset>,
+}
+
+/// The rows that a report takes.
+pub fn lines(content: &Content) -> Vec<Line<'_>> {
+    let bare = |kind| Line { kind, ..Line::default() };
+    match content {
+        Content::Bearings(all) if all.is_empty() => vec![bare("listening")],
+        Content::Bearings(all) => (all.iter().cloned())
+            .map(|Bearing { direction, sound }| Line { direction: Some(direction), sound, ..bare("bearing") })
+            .collect(),
+        Content::Onset(onset) => {
+            vec![Line { kind: "onset", direction: onset.direction, sound: onset.sound.clone(), onset: Some(onset) }]
+        }
+        Content::Labels { sound, labels } => (labels.iter().cloned())
+            .map(|label| Line {
+                sound: Sound { id: Some(*sound), level_db: None, label: Some(label) },
+                ..bare("label")
+            })
+            .collect(),
+        Content::Offline => vec![bare("offline")],
+    }
+}
+
+impl Line<'_> {
+    /// Fills the plain columns. `number` adds a number, of which so many decimals are of use.
+    fn write<'t, W: Write>(
+        &self,
+        table: &'t mut TableWriter<W>,
+        report: &Report,
+        number: impl Fn(&mut TableWriter<W>, Option<f64>, i32),
+    ) -> &'t mut TableWriter<W> {
+        let Self { kind, direction, sound, onset } = self;
+        table.value(Some(report.time)).text(&*report.node).text(*kind);
+        let angles_deg = direction.map_or([None; 5], |it| {
+            let (azimuth_deg, axis_deg) = (Some(it.azimuth.degrees()), it.axis.map(Azimuth::degrees));
+            [azimuth_deg, it.elevation_deg, it.sigma_deg, it.elevation_sigma_deg, axis_deg]
+        });
+        angles_deg.into_iter().for_each(|angle_deg| number(table, angle_deg, 2));
+        number(table, sound.level_db, 1);
+        table.value(sound.id).text(sound.label.as_ref().map(|label| &*label.name));
+        number(table, sound.label.as_ref().map(|label| label.confidence), 3);
+        number(table, onset.and_then(|onset| onset.time_sigma_s), 9);
+        table.text(onset.and_then(|onset| onset.event.as_deref()))
+    }
 }
 
 #[cfg(test)]
@@ -255,14 +337,14 @@ mod tests {
     ];
 
     fn read(text: String) -> (Vec<Report>, Vec<String>) {
-        let (mut reports, mut errors) = (Gathered::default(), Vec::new());
+        let (mut reports, mut errors) = (Gathered::new(|_| Ok(())), Vec::new());
         let table = TableReader::new("o.csv", io::Cursor::new(text), &HEADER[..2]).unwrap();
         reports.read(table, &mut |error| errors.push(error.to_string())).unwrap();
-        (reports.in_order(), errors)
+        (reports.in_order().reports.into_iter().map(|(_, report)| report).collect(), errors)
     }
 
     fn file(rows: &[&str]) -> String {
-        format!("{}\n{}\n", HEADER.join(","), rows.join("\n"))
+        format!("{}\n{}\n", HEADER[..PLAIN_COLUMNS].join(","), rows.join("\n"))
     }
 
     #[test]

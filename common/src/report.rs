@@ -116,7 +116,7 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
     }
 }
 
-fn check_range(field: &str, value: Option<f64>, range: RangeInclusive<f64>) -> Result<(), String> {
+pub(crate) fn check_range(field: &str, value: Option<f64>, range: RangeInclusive<f64>) -> Result<(), String> {
     match value {
         Some(value) if !value.is_finite() => Err(format!("{field} is NaN or infinite")),
         Some(value) if !range.contains(&value) => {

@@ -1,18 +1,27 @@
 //! `tyto-fusion calibrate`: observations in, a corrected nodes file out.
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use tyto_calibrate::{Calibration, Lack, NodeCalibration, Settings, calibrate};
+use tyto_calibrate::{Calibration, Lack, MAX_NODES, NodeCalibration, Refusal, Settings, calibrate};
 use tyto_common::report::Name;
-use tyto_common::site::{NodesFile, Site};
+use tyto_common::site::{Corrections, Node, NodesFile, Site};
+use tyto_common::table::rounded;
+use tyto_common::time::Time;
+use tyto_proto::v1;
 
-use crate::config::{Resolved, SiteArgs};
-use crate::replay::{Unused, counted, read_observations};
+use crate::config::{NO_NODES, Resolved, SiteArgs};
+use crate::replay::{Unused, counted, keep_known_nodes, read_observations};
+use crate::site::NodeEdit;
+use crate::store::Store;
+use crate::weather::StatedAir;
 
 /// A message names this many nodes, and counts the rest.
 const NAMED_NODES: usize = 10;
+/// A running server holds at most so many in memory for a calibration.
+const MAX_STORED_REPORTS: usize = 1_000_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,8 +40,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let Resolved { setup, mut nodes_file, .. } = args.site.resolve()?;
+    ensure!(!setup.site.nodes.is_empty(), NO_NODES);
     let mut unused = Unused::default();
-    let (reports, bad_rows) = read_observations(&args.observations, &setup.site, &mut unused)?;
+    let (mut observations, bad_rows) = read_observations(&args.observations)?;
+    keep_known_nodes(&mut observations.reports, [&setup.site], &mut unused)?;
+    let mut reports: Vec<_> = observations.reports.into_iter().map(|(_, report)| report).collect();
+    Corrections::new(&setup.site).apply_all(&mut reports);
     unused.log();
     let settings = Settings {
         weather: setup.locating.weather,
@@ -45,6 +58,43 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     summarise(&setup.site, &calibration);
     ensure!(bad_rows == 0, "{} could not be read; the results use the rest", counted(bad_rows, "row"));
     Ok(())
+}
+
+/// What the stored reports of a period say of each node, as edits that the user may then make.
+pub(crate) fn from_history(
+    store: &Store,
+    site: &Site,
+    air: StatedAir,
+    period: Range<Time>,
+) -> anyhow::Result<Vec<NodeEdit>> {
+    ensure!(site.nodes.len() <= MAX_NODES, Refusal::TooManyNodes(site.nodes.len()));
+    let mut reports = Vec::new();
+    store.each(period, |observation: v1::Observation| {
+        ensure!(
+            reports.len() < MAX_STORED_REPORTS,
+            "that is more than {MAX_STORED_REPORTS} reports; take fewer minutes"
+        );
+        observation.into_report().map(|report| reports.push(report)).map_err(anyhow::Error::msg)
+    })?;
+    // With today's corrections, whatever they were then.
+    Corrections::new(site).apply_all(&mut reports);
+    reports.sort_by_key(|report| report.time);
+    let settings = Settings { weather: air.checked().map_err(anyhow::Error::msg)?.weather, ..Settings::default() };
+    let edit = |(node, found): (&Node, NodeCalibration)| NodeEdit {
+        node: node.name.to_string(),
+        heading_deg: found.heading.ok().map(|heading| rounded(heading.value.degrees(), 2)),
+        heading_sigma_deg: found.heading.ok().map(|heading| rounded(heading.sigma, 2)),
+        gain_db: found.gain_db.ok().map(|gain| rounded(gain.value, 2)),
+        clock_offset_s: found.clock_offset_s.ok().map(|clock| rounded(clock.value, clock_decimals(clock.sigma))),
+        mirrored: Some(found.mirrored),
+        ..NodeEdit::default()
+    };
+    Ok(site.nodes.iter().zip(calibrate(site, &reports, &settings)?.nodes).map(edit).collect())
+}
+
+/// Microseconds in air, and nanoseconds in a plate.
+fn clock_decimals(sigma_s: f64) -> i32 {
+    if sigma_s > 1e-5 { 6 } else { 9 }
 }
 
 /// Writes what was found into a node's row. What was not found stays as it was.
@@ -61,8 +111,7 @@ fn enter(file: &mut NodesFile, node: usize, found: &NodeCalibration) {
         file.set_number(node, "gain_sigma_db", gain.sigma, 2);
     }
     if let Ok(clock) = found.clock_offset_s {
-        // Microseconds in air, and nanoseconds in a plate.
-        let decimals = if clock.sigma > 1e-5 { 6 } else { 9 };
+        let decimals = clock_decimals(clock.sigma);
         file.set_number(node, "clock_offset_s", clock.value, decimals);
         file.set_number(node, "clock_sigma_s", clock.sigma, decimals);
     }

@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{calibrate, replay, serve, watch};
+use crate::{calibrate, export, replay, serve, watch};
 
 /// The Tyto server: turns the nodes' reports into tracks and events.
 #[derive(Parser)]
@@ -20,6 +20,8 @@ enum Command {
     Watch(watch::Args),
     /// Make tracks and events of recorded observations
     Replay(replay::Args),
+    /// Write a server's history as CSV or GeoJSON
+    Export(export::Args),
     /// Find headings, gains and clock offsets from recorded observations, and print a corrected nodes file
     Calibrate(calibrate::Args),
 }
@@ -31,6 +33,7 @@ impl Cli {
             Command::Serve(args) => serve::run(args),
             Command::Watch(args) => watch::run(args),
             Command::Replay(args) => replay::run(args),
+            Command::Export(args) => export::run(args),
             Command::Calibrate(args) => calibrate::run(args),
         }
     }

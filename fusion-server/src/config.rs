@@ -10,8 +10,11 @@ use tyto_common::program;
 use tyto_common::site::{NodesFile, Site};
 use tyto_engine::{Association, Decibels, Filter, Ranging};
 
+use crate::store::Retention;
 use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
+
+pub(crate) const NO_NODES: &str = "give --nodes NODES.csv, or set `nodes` in the configuration file";
 
 /// The configuration file.
 #[derive(Default, Deserialize)]
@@ -25,6 +28,8 @@ pub(crate) struct ConfigFile {
     pub(crate) data: Option<PathBuf>,
     /// Relative to the file, until it is resolved.
     pub(crate) weather: Option<PathBuf>,
+    pub(crate) keep_days: Option<f64>,
+    pub(crate) keep_gb: Option<f64>,
     temperature_c: Option<f64>,
     wave_speed_mps: Option<f64>,
     wind_mps: Option<[f64; 2]>,
@@ -92,7 +97,7 @@ pub(crate) fn parse_numbers<const N: usize>(text: &str) -> Result<[f64; N], Stri
 /// All that the engines need to know of a site.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
-    /// The nodes.
+    /// The nodes file's nodes, if one is given. A server adds what it has stored.
     pub site: Site,
     /// What was said of the air. The two settings below already follow it.
     pub air: StatedAir,
@@ -100,6 +105,8 @@ pub struct Setup {
     pub tracking: tyto_engine::Settings,
     /// For sudden sounds.
     pub locating: tyto_locate::Settings,
+    /// How much history a server keeps.
+    pub retention: Retention,
 }
 
 /// A set-up with where it came from.
@@ -120,7 +127,7 @@ impl SiteArgs {
         for name in site.nodes.iter().map(|node| &*node.name).chain(["default"]) {
             unknown.remove(name);
         }
-        if let Some(name) = unknown.keys().min() {
+        if let Some(name) = unknown.keys().min().filter(|_| !site.nodes.is_empty()) {
             anyhow::bail!("[sensitivity_db] names '{name}', which is not in the nodes file");
         }
         let is_given = |levels: &Decibels| levels.other.is_some() || !levels.named.is_empty();
@@ -131,19 +138,27 @@ impl SiteArgs {
         Ok(Ranging { sensitivity, source_level })
     }
 
+    /// Whether the command line itself names a nodes file.
+    pub(crate) fn names_nodes(&self) -> bool {
+        self.nodes.is_some()
+    }
+
+    /// What the command line itself says of the air.
+    pub(crate) fn air(&self) -> StatedAir {
+        StatedAir { temperature_c: self.temperature, wave_speed_mps: self.wave_speed, wind_mps: self.wind }
+    }
+
     pub(crate) fn resolve(&self) -> anyhow::Result<Resolved> {
         let mut file: ConfigFile = self.config.as_deref().map(program::read_toml).transpose()?.unwrap_or_default();
         let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let nodes = self.nodes.clone().or(file.nodes.as_ref().map(|nodes| folder.join(nodes)));
-        let nodes = nodes.context("give --nodes NODES.csv, or set `nodes` in the configuration file")?;
         file.weather = file.weather.map(|weather| folder.join(weather));
         file.data = file.data.map(|data| folder.join(data));
-        let given = StatedAir { temperature_c: self.temperature, wave_speed_mps: self.wave_speed, wind_mps: self.wind };
         let ConfigFile { temperature_c, wave_speed_mps, wind_mps, .. } = file;
-        let stated = given.or(StatedAir { temperature_c, wave_speed_mps, wind_mps });
+        let stated = self.air().or(StatedAir { temperature_c, wave_speed_mps, wind_mps });
         let air = stated.checked().map_err(|cause| anyhow!(cause))?;
 
-        let nodes_file = NodesFile::read(&nodes)?;
+        let nodes_file = nodes.as_deref().map(NodesFile::read).transpose()?.unwrap_or_default();
         let mut setup = Setup { site: nodes_file.site.clone(), air: stated, ..Setup::default() };
         setup.locating.weather = air.weather;
         (setup.tracking.wave_speed_mps, setup.tracking.wind_mps) = (air.wave_speed_mps, air.wind_mps);
@@ -152,6 +167,6 @@ impl SiteArgs {
         setup.tracking.association = self.association.unwrap_or_default();
         setup.tracking.filter = self.filter.unwrap_or_default();
         setup.tracking.ranging = self.ranging(&file, &setup.site)?;
-        Ok(Resolved { setup, file, nodes_file, inputs: self.config.iter().cloned().chain([nodes]).collect() })
+        Ok(Resolved { setup, file, nodes_file, inputs: self.config.iter().cloned().chain(nodes).collect() })
     }
 }

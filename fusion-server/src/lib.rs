@@ -1,14 +1,18 @@
 //! The Tyto server: turns the nodes' reports into tracks and events.
 
 mod calibrate;
+mod change;
 mod cli;
 mod config;
+mod export;
 mod http;
 mod live;
 mod output;
 mod plot;
 mod replay;
+mod script;
 mod serve;
+mod site;
 mod store;
 mod walls;
 mod watch;
@@ -17,5 +21,5 @@ mod weather;
 pub use cli::Cli;
 pub use config::Setup;
 pub use live::Server;
-pub use store::Store;
+pub use store::{Retention, Store};
 pub use weather::StatedAir;

@@ -2,21 +2,23 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use tyto_common::event::Event;
-use tyto_common::observations::read_reports;
-use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
-use tyto_common::site::{Corrections, Site};
+use tyto_common::observations::{self, Observations};
+use tyto_common::report::{Content, Name, Report};
+use tyto_common::site::Site;
+use tyto_common::time::Time;
 use tyto_common::track::{Track, TrackStatus};
 use tyto_engine::{Engine, Step};
 use tyto_locate::Locator;
 
-use crate::config::{Resolved, Setup, SiteArgs};
+use crate::change::Change;
+use crate::config::{NO_NODES, Resolved, SiteArgs};
 use crate::output::{Directions, Sheet};
 use crate::plot::Plot;
+use crate::script::{Cue, Turn, Turns};
 
 /// Faults of one kind are named up to this many, and then only counted.
 const NAMED_FAULTS: usize = 10;
@@ -50,11 +52,17 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     setup.tracking.smooth = args.smooth;
     inputs.extend(args.observations.iter().cloned());
     let mut unused = Unused::default();
-    let (reports, bad_rows) = read_observations(&args.observations, &setup.site, &mut unused)?;
+    let (Observations { mut reports, setups }, bad_rows) = read_observations(&args.observations)?;
+    ensure!(!setup.site.nodes.is_empty() || !setups.is_empty(), NO_NODES);
+    let turns = Turns::new(&setup, &args.site, &setups)?;
+    let sites = turns.sites();
+    let site = sites.last().map_or(&setup.site, |(_, site)| site);
+    keep_known_nodes(&mut reports, sites.iter().map(|(_, site)| *site), &mut unused)?;
+    let reports = turns.schedule(reports);
 
     let has_bearings =
-        reports.iter().any(|report| matches!(&report.content, Content::Bearings(all) if !all.is_empty()));
-    let has_onsets = reports.iter().any(|report| matches!(report.content, Content::Onset(_)));
+        reports.iter().any(|(_, report)| matches!(&report.content, Content::Bearings(all) if !all.is_empty()));
+    let has_onsets = reports.iter().any(|(_, report)| matches!(report.content, Content::Onset(_)));
     let (tracks_path, events_path) = match (args.tracks.as_deref(), args.events.as_deref()) {
         (None, None) if has_onsets && !has_bearings => (None, Some(Path::new("-"))),
         (None, None) => (Some(Path::new("-")), None),
@@ -66,30 +74,30 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     ensure!(are_distinct, "--tracks, --events, --directions and --plot need a file each");
     let mut plot = args.plot.as_deref().map(|path| Plot::create(path, &inputs)).transpose()?;
     let mut directions = args.directions.as_deref().map(|path| Directions::create(path, &inputs)).transpose()?;
-    let anchor = setup.site.anchor;
+    let anchor = site.anchor;
     let mut tracks_sheet = tracks_path.map(|path| Sheet::<Track>::create(path, anchor, &inputs)).transpose()?;
     let events_sheet = events_path.map(|path| Sheet::<Event>::create(path, anchor, &inputs)).transpose()?;
 
-    let events = if has_onsets { locate(&setup, &reports, &mut unused) } else { Vec::new() };
+    let events = if has_onsets { locate(&turns, &reports, &mut unused) } else { Vec::new() };
     let mut track_count = 0;
     let mut write = |tracks: &[Track]| {
         for track in tracks.iter().filter(|track| track.status != TrackStatus::Ended) {
             track_count += usize::from(track.status == TrackStatus::Started);
-            tracks_sheet.iter_mut().try_for_each(|sheet| sheet.write(track))?;
+            tracks_sheet.iter_mut().try_for_each(|sheet| sheet.write(track, &track.fix))?;
             plot.iter_mut().for_each(|plot| plot.add(track));
         }
         anyhow::Ok(())
     };
-    let smoothed = track(&setup, reports, &mut unused, |step| {
+    let smoothed = track(&turns, reports, &mut unused, |step| {
         directions.iter_mut().try_for_each(|directions| directions.write(step))?;
         if args.smooth { Ok(()) } else { write(&step.tracks) }
     })?;
     write(&smoothed)?;
     directions.map(Directions::finish).transpose()?;
-    plot.map(|plot| plot.finish(&setup.site)).transpose()?;
+    plot.map(|plot| plot.finish(site)).transpose()?;
     tracks_sheet.map(Sheet::finish).transpose()?;
     if let Some(mut sheet) = events_sheet {
-        events.iter().try_for_each(|event| sheet.write(event))?;
+        events.iter().try_for_each(|event| sheet.write(event, &event.fix))?;
         sheet.finish()?;
     }
 
@@ -99,22 +107,16 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The corrected reports of the site's nodes in time order, and how many rows could not be read.
-pub(crate) fn read_observations(
-    paths: &[PathBuf],
-    site: &Site,
-    unused: &mut Unused,
-) -> anyhow::Result<(Vec<Report>, usize)> {
+/// What the files hold, and how many of their rows could not be read.
+pub(crate) fn read_observations(paths: &[PathBuf]) -> anyhow::Result<(Observations<Change>, usize)> {
     let mut bad_rows = 0;
-    let mut reports = read_reports(paths, |error| {
+    let observations = observations::read_observations(paths, Change::parse, |error| {
         bad_rows += 1;
         if bad_rows <= NAMED_FAULTS {
             tracing::error!("{error}");
         }
     })?;
-    keep_known_nodes(&mut reports, site, unused)?;
-    Corrections::new(site).apply_all(&mut reports);
-    Ok((reports, bad_rows))
+    Ok((observations, bad_rows))
 }
 
 pub(crate) fn counted(count: usize, noun: &str) -> String {
@@ -140,13 +142,19 @@ impl Unused {
     }
 }
 
-fn keep_known_nodes(reports: &mut Vec<Report>, site: &Site, unused: &mut Unused) -> anyhow::Result<()> {
-    let known: HashSet<&Name> = site.nodes.iter().map(|node| &node.name).collect();
-    let first = reports.first().map(|report| report.node.clone());
-    for report in reports.extract_if(.., |report| !known.contains(&report.node)) {
+/// Keeps the reports of the nodes that any of the sites lists.
+pub(crate) fn keep_known_nodes<'a>(
+    reports: &mut Vec<(Option<Time>, Report)>,
+    sites: impl IntoIterator<Item = &'a Site>,
+    unused: &mut Unused,
+) -> anyhow::Result<()> {
+    let mut nodes = sites.into_iter().flat_map(|site| &site.nodes).peekable();
+    let (first, listed) = (reports.first().map(|(_, report)| report.node.clone()), nodes.peek().copied());
+    let known: HashSet<&Name> = nodes.map(|node| &node.name).collect();
+    for (_, report) in reports.extract_if(.., |(_, report)| !known.contains(&report.node)) {
         unused.count(&report.node, tyto_engine::Refusal::UnknownNode);
     }
-    match first.zip(site.nodes.first()).filter(|_| reports.is_empty()) {
+    match first.zip(listed).filter(|_| reports.is_empty()) {
         Some((observed, listed)) => anyhow::bail!(
             "every observation is from an unknown node: they have names like '{observed}', and the nodes file like '{}'",
             listed.name
@@ -164,14 +172,13 @@ fn progress(task: &'static str, reports: usize) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Runs the engine over reports in time order, and gives the smoothed rows if the set-up asks for them.
+/// Runs the engine over scheduled reports, and gives the smoothed rows if the set-up asks for them.
 fn track(
-    setup: &Setup,
-    reports: Vec<Report>,
+    turns: &Turns,
+    reports: Vec<(Time, Report)>,
     unused: &mut Unused,
     mut take: impl FnMut(&Step) -> anyhow::Result<()>,
 ) -> anyhow::Result<Vec<Track>> {
-    let mut engine = Engine::new(&setup.site, &setup.tracking);
     let mut advance = |engine: &mut Engine, time| {
         let mut taken = Ok(());
         engine.advance(time, &mut |step| {
@@ -179,37 +186,61 @@ fn track(
                 taken = take(step);
             }
         });
-        engine
-            .take_notices()
-            .iter()
-            .for_each(|notice| tracing::warn!("at {} s: {notice}", time.floor_to(REPORT_PERIOD)));
+        engine.take_notices().iter().for_each(|notice| tracing::warn!("at {time} s: {notice}"));
         taken
     };
-    let (bar, end) = (progress("tracking", reports.len()), reports.last().map(|last| last.time.ceil_to(REPORT_PERIOD)));
-    for report in reports.into_iter().progress_with(bar) {
-        advance(&mut engine, report.time - Duration::from_nanos(1))?;
-        let node = report.node.clone();
-        if let Err(refusal) = engine.push(report) {
-            unused.count(&node, refusal);
+    let (bar, end) = (progress("tracking", reports.len()), reports.last().map(|(step, _)| *step));
+    let (mut running, mut smoothed) = (None::<Engine>, Vec::new());
+    for (reached, cue) in turns.among(reports.into_iter().progress_with(bar)) {
+        running.iter_mut().try_for_each(|engine| advance(engine, reached))?;
+        match (cue, &mut running) {
+            (Cue::Turn(Turn::Start(setup)), running) => {
+                smoothed.extend(
+                    running.replace(Engine::new(&setup.site, &setup.tracking)).into_iter().flat_map(Engine::finish),
+                );
+            }
+            (Cue::Turn(Turn::Stop), running) => smoothed.extend(running.take().into_iter().flat_map(Engine::finish)),
+            (Cue::Turn(Turn::Site(site)), Some(engine)) => engine.set_site(site),
+            (Cue::Turn(Turn::Air(air)), Some(engine)) => engine.set_air(air.wave_speed_mps, air.wind_mps),
+            (Cue::Report(report), Some(engine)) => {
+                let node = report.node.clone();
+                engine.push(report).unwrap_or_else(|refusal| unused.count(&node, refusal));
+            }
+            (Cue::Report(report), None) => unused.count(&report.node, "the export ends before the step that took it"),
+            (Cue::Turn(_), None) => {}
         }
     }
-    end.map_or(Ok(()), |end| advance(&mut engine, end))?;
-    Ok(engine.finish())
+    running.as_mut().zip(end).map_or(Ok(()), |(engine, end)| advance(engine, end))?;
+    smoothed.extend(running.into_iter().flat_map(Engine::finish));
+    Ok(smoothed)
 }
 
-/// Runs the locator over reports in time order, and gives each event's last revision, in time order.
-fn locate(setup: &Setup, reports: &[Report], unused: &mut Unused) -> Vec<Event> {
-    let mut locator = Locator::new(&setup.site, &setup.locating);
-    let mut latest = HashMap::new();
+/// Runs the locator over scheduled reports, and gives each event's last revision, in time order.
+fn locate(turns: &Turns, reports: &[(Time, Report)], unused: &mut Unused) -> Vec<Event> {
+    let (mut running, mut latest) = (None::<Locator>, HashMap::new());
     let mut keep = |event: &Event| drop(latest.insert(event.id.clone(), event.clone()));
-    for report in reports.iter().progress_with(progress("locating", reports.len())) {
-        locator.advance((report.time - Duration::from_nanos(1)).floor_to(REPORT_PERIOD), &mut keep);
-        if let Err(refusal) = locator.push(report) {
-            unused.count(&report.node, refusal);
+    let finish = |locator: Option<Locator>, keep: &mut dyn FnMut(&Event)| {
+        let Some(mut locator) = locator else { return };
+        locator.finish(&mut |event| keep(event));
+        locator.take_notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+    };
+    let reports =
+        reports.iter().map(|(step, report)| (*step, report)).progress_with(progress("locating", reports.len()));
+    for (reached, cue) in turns.among(reports) {
+        running.iter_mut().for_each(|locator| locator.advance(reached, &mut keep));
+        match (cue, &mut running) {
+            (Cue::Turn(Turn::Start(setup)), running) => {
+                finish(running.replace(Locator::new(&setup.site, &setup.locating)), &mut keep);
+            }
+            (Cue::Turn(Turn::Site(site)), Some(locator)) => locator.set_site(site),
+            (Cue::Turn(Turn::Air(air)), Some(locator)) => locator.set_weather(air.weather),
+            (Cue::Report(report), Some(locator)) => {
+                locator.push(report).unwrap_or_else(|refusal| unused.count(&report.node, refusal));
+            }
+            (Cue::Turn(Turn::Stop), _) | (_, None) => {}
         }
     }
-    locator.finish(&mut keep);
-    locator.take_notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+    finish(running, &mut keep);
     let mut events: Vec<Event> = latest.into_values().filter(|event| !event.withdrawn).collect();
     events.sort_by(|a, b| (a.time, &a.id).cmp(&(b.time, &b.id)));
     events

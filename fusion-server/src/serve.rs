@@ -10,7 +10,7 @@ use tyto_common::program;
 
 use crate::config::SiteArgs;
 use crate::live::{Intake, Server};
-use crate::store::Store;
+use crate::store::{Retention, Store};
 
 /// How often the weather file is looked at.
 const WEATHER_PERIOD: Duration = Duration::from_secs(1);
@@ -28,6 +28,12 @@ pub(crate) struct Args {
     /// The folder of the history and the settings [default: tyto/server-PORT in your data folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    /// Observations, tracks and events are removed after this long; alerts never are [default: 30]
+    #[arg(long, value_name = "DAYS")]
+    keep_days: Option<f64>,
+    /// The oldest go sooner if the history would be larger than this [default: 5]
+    #[arg(long, value_name = "GB")]
+    keep_gb: Option<f64>,
     /// A TOML file of temperature_c and wind_mps, read again whenever it changes
     #[arg(long, value_name = "FILE")]
     weather: Option<PathBuf>,
@@ -35,12 +41,13 @@ pub(crate) struct Args {
 
 #[tokio::main]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let resolved = args.site.resolve()?;
+    let mut resolved = args.site.resolve()?;
+    resolved.setup.retention =
+        Retention::new(args.keep_days.or(resolved.file.keep_days), args.keep_gb.or(resolved.file.keep_gb))?;
     let listen = args.listen.or(resolved.file.listen).unwrap_or(tyto_proto::DEFAULT_ADDRESS.into());
     let (address, http) = (address_of(&listen)?, args.http.or(resolved.file.http));
     // Each node holds a connection, and the usual soft limit is 1,024 files.
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let nodes = resolved.setup.site.nodes.len();
     let store = open_store(args.data.or(resolved.file.data), address.port())?;
     let mut server = Server::bind(resolved.setup, address, store)?;
     let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
@@ -59,7 +66,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         });
     }
     tracing::info!("the console is at http://{console}");
-    tracing::info!("serving {nodes} nodes, with gRPC on {}", server.address());
+    tracing::info!("serving {} nodes, with gRPC on {}", server.site().nodes.len(), server.address());
     server.run().await
 }
 
@@ -79,7 +86,7 @@ fn open_store(folder: Option<PathBuf>, port: u16) -> anyhow::Result<Arc<Store>> 
 }
 
 /// Of a name's addresses, an IPv4 one is taken.
-fn address_of(text: &str) -> anyhow::Result<SocketAddr> {
+pub(crate) fn address_of(text: &str) -> anyhow::Result<SocketAddr> {
     let address = text.to_socket_addrs().ok().and_then(Iterator::min);
     address.with_context(|| format!("'{text}' is not an address such as 127.0.0.1:7180"))
 }

@@ -1,11 +1,11 @@
 //! What the user says about the air, in an option, a file or a call.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tyto_common::air;
 use tyto_locate::Weather;
 
 /// A statement about the air, which may leave things out. It is also the form of the weather file.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct StatedAir {
     /// In Celsius.

@@ -2,6 +2,7 @@
 
 use tyto_common::angle::Azimuth;
 use tyto_common::report::{Bearing, Content, Direction, Label, Name, Onset, Report, Sound};
+use tyto_common::site::Correction;
 use tyto_common::time::Time;
 
 use crate::v1;
@@ -36,12 +37,15 @@ impl From<Direction> for v1::Direction {
 
 impl From<v1::Direction> for Direction {
     fn from(direction: v1::Direction) -> Self {
+        // Rounded again once it is within a turn, so that it is the same when it has been stored.
+        let azimuth =
+            |degrees: f32| Azimuth::from_degrees((Azimuth::from_degrees(degrees.into()).degrees() as f32).into());
         Self {
-            azimuth: Azimuth::from_degrees(direction.azimuth_deg.into()),
+            azimuth: azimuth(direction.azimuth_deg),
             elevation_deg: direction.elevation_deg.map(f64::from),
             sigma_deg: direction.sigma_deg.map(f64::from),
             elevation_sigma_deg: direction.elevation_sigma_deg.map(f64::from),
-            axis: direction.axis_deg.map(|degrees| Azimuth::from_degrees(degrees.into())),
+            axis: direction.axis_deg.map(azimuth),
         }
     }
 }
@@ -124,6 +128,30 @@ impl v1::Report {
         }
         content.check()?;
         Ok(Report { node: node.clone(), time, content })
+    }
+}
+
+impl From<Correction> for v1::Correction {
+    fn from(Correction { gain_db, clock_offset_s, mirrored }: Correction) -> Self {
+        Self { gain_db, clock_offset_s, mirrored }
+    }
+}
+
+impl v1::Observation {
+    /// What the server took out of the report.
+    pub fn correction(&self) -> Correction {
+        let v1::Correction { gain_db, clock_offset_s, mirrored } = self.correction.unwrap_or_default();
+        Correction { gain_db, clock_offset_s, mirrored }
+    }
+
+    /// When the sound was heard, once the node's clock is corrected.
+    pub fn time(&self) -> Time {
+        self.correction().time(Time::from_nanos(self.report.as_ref().map_or(0, |report| report.time_ns)))
+    }
+
+    /// The report as its node sent it.
+    pub fn into_report(self) -> Result<Report, String> {
+        self.report.ok_or("it has no report")?.checked(&self.node.into())
     }
 }
 

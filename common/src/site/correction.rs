@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Site;
 use crate::angle::Azimuth;
-use crate::report::{Content, Direction, Name, Report, Sound};
+use crate::report::{Content, Direction, Name, Report, Sound, check_range};
 use crate::table::{Column, Row, TableError, TableReader};
 use crate::time::Time;
 
@@ -27,23 +27,39 @@ impl Correction {
     }
 
     pub(super) fn read(row: Row, [gain, clock, mirrored]: [Column; 3]) -> Result<Self, TableError> {
-        let within = |name: &str, column, limit: f64| match row.number(column)?.unwrap_or(0.0) {
-            value if value.abs() <= limit => Ok(value),
-            value => Err(row.error(format!("{name} is {value}, outside -{limit} to {limit}"))),
-        };
         let mirrored = match row.text(mirrored)?.unwrap_or("no").to_lowercase().as_str() {
             "yes" | "y" | "true" | "1" => true,
             "no" | "n" | "false" | "0" | "na" | "n/a" | "null" => false,
             other => return Err(row.error(format!("mirrored is '{other}'; write yes or no"))),
         };
-        Ok(Self {
-            gain_db: within("gain_db", gain, MAX_GAIN_DB)?,
-            clock_offset_s: within("clock_offset_s", clock, Time::LATEST.seconds())?,
-            mirrored,
-        })
+        let (gain_db, clock_offset_s) = (row.number(gain)?.unwrap_or(0.0), row.number(clock)?.unwrap_or(0.0));
+        let correction = Self { gain_db, clock_offset_s, mirrored };
+        correction.check().map(|()| correction).map_err(|cause| row.error(cause))
     }
 
-    fn apply(&self, direction: Option<&mut Direction>, sound: &mut Sound) {
+    pub(super) fn check(&self) -> Result<(), String> {
+        check_range("gain_db", Some(self.gain_db), -MAX_GAIN_DB..=MAX_GAIN_DB)?;
+        check_range("clock_offset_s", Some(self.clock_offset_s), -Time::LATEST.seconds()..=Time::LATEST.seconds())
+    }
+
+    /// What a right clock read when the node's read `time`.
+    pub fn time(&self, time: Time) -> Time {
+        time.plus_seconds(-self.clock_offset_s).clamp(Time::EARLIEST, Time::LATEST)
+    }
+
+    /// Turns a report as the node sent it into what a faultless node would have sent.
+    pub fn apply(&self, report: &mut Report) {
+        report.time = self.time(report.time);
+        match &mut report.content {
+            Content::Bearings(all) => {
+                all.iter_mut().for_each(|bearing| self.mend(Some(&mut bearing.direction), &mut bearing.sound));
+            }
+            Content::Onset(onset) => self.mend(onset.direction.as_mut(), &mut onset.sound),
+            Content::Labels { .. } | Content::Offline => {}
+        }
+    }
+
+    fn mend(&self, direction: Option<&mut Direction>, sound: &mut Sound) {
         sound.level_db = sound.level_db.map(|level_db| level_db - self.gain_db);
         if let Some(direction) = direction.filter(|_| self.mirrored) {
             let flip = |azimuth: Azimuth| azimuth.mirrored(Azimuth::default());
@@ -63,16 +79,10 @@ impl Corrections {
         Self(faulty.map(|node| (node.name.clone(), node.correction)).collect())
     }
 
-    /// Turns a report as its node sent it into what a faultless node would have sent.
+    /// Applies that of the report's node.
     pub fn apply(&self, report: &mut Report) {
-        let Some(correction) = self.0.get(&report.node) else { return };
-        report.time = report.time.plus_seconds(-correction.clock_offset_s).clamp(Time::EARLIEST, Time::LATEST);
-        match &mut report.content {
-            Content::Bearings(all) => {
-                all.iter_mut().for_each(|bearing| correction.apply(Some(&mut bearing.direction), &mut bearing.sound));
-            }
-            Content::Onset(onset) => correction.apply(onset.direction.as_mut(), &mut onset.sound),
-            Content::Labels { .. } | Content::Offline => {}
+        if let Some(correction) = self.0.get(&report.node) {
+            correction.apply(report);
         }
     }
 

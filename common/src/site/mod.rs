@@ -9,7 +9,7 @@ use std::path::Path;
 
 use crate::angle::Heading;
 use crate::geo::{Anchor, LatLon};
-use crate::report::{Name, check_name};
+use crate::report::{Name, check_name, check_range};
 use crate::table::{Column, Row, TableError, TableReader, TableWriter};
 
 pub use correction::{Correction, Corrections};
@@ -126,6 +126,18 @@ impl Site {
         Ok([x_m, y_m])
     }
 
+    /// Names the first value of a node that a nodes file could not hold, where the node is to join this site.
+    pub fn check(&self, node: &Node) -> Result<(), String> {
+        let [x_m, y_m, z_m] = node.position_m;
+        check_name("node", &node.name)?;
+        // Far enough for any map projection's coordinates.
+        [("x_m", x_m), ("y_m", y_m), ("z_m", z_m)]
+            .into_iter()
+            .try_for_each(|(name, metres)| check_range(name, Some(metres), -1e8..=1e8))?;
+        self.locate(Some([x_m, y_m]), None).map_err(|cause| format!("it {cause}"))?;
+        node.correction.check()
+    }
+
     /// A node of unknown height gets the mean of the known ones.
     fn set_heights(&mut self, heights_m: &[Option<f64>]) {
         let known_m = heights_m.iter().flatten();
@@ -135,15 +147,22 @@ impl Site {
         }
     }
 
-    /// Writes the places and headings as a nodes file, with latitudes and longitudes too if the site has an anchor.
+    /// Writes a nodes file, with latitudes and longitudes if the site has an anchor, and faults if any are known.
     pub fn write(&self, output: impl Write) -> io::Result<()> {
-        let header = ["node", "x_m", "y_m", "z_m", "heading_deg", "latitude", "longitude"];
-        let mut table = TableWriter::new(output, &header[..if self.anchor.is_some() { 7 } else { 5 }])?;
-        for Node { name, position_m: [x_m, y_m, z_m], heading, .. } in &self.nodes {
+        let has_faults = self.nodes.iter().any(|node| node.correction != Correction::default());
+        let mut header = vec!["node", "x_m", "y_m", "z_m", "heading_deg"];
+        header.extend(self.anchor.iter().flat_map(|_| ["latitude", "longitude"]));
+        header.extend(["gain_db", "clock_offset_s", "mirrored"].into_iter().filter(|_| has_faults));
+        let mut table = TableWriter::new(output, &header)?;
+        for Node { name, position_m: [x_m, y_m, z_m], heading, correction } in &self.nodes {
             table.text(&**name).number(*x_m, 4).number(*y_m, 4).number(*z_m, 4);
             table.number(heading.map(Heading::degrees), 3);
             if let Some(place) = self.anchor.map(|anchor| anchor.to_lat_lon(*x_m, *y_m)) {
                 table.number(place.latitude_deg, 9).number(place.longitude_deg, 9);
+            }
+            if has_faults {
+                table.number(correction.gain_db, 2).number(correction.clock_offset_s, 9);
+                table.text(if correction.mirrored { "yes" } else { "no" });
             }
             table.end_row()?;
         }

@@ -237,6 +237,10 @@ impl<'a> Row<'a> {
 
     /// A whole number from zero up, or `None` if the cell is empty.
     pub fn count(self, column: Column) -> Result<Option<u64>, TableError> {
+        // A float would round those above 2^53.
+        if let Some(Ok(count)) = self.text(column)?.map(str::parse) {
+            return Ok(Some(count));
+        }
         match self.number(column)? {
             Some(number) if number < 0.0 || number.fract() != 0.0 => {
                 Err(self.error(format!("{} is {number}, which is not a whole number from 0 up", column.name)))

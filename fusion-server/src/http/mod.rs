@@ -3,6 +3,8 @@
 pub(crate) mod documents;
 mod files;
 mod guard;
+pub(crate) mod history;
+pub(crate) mod site;
 pub(crate) mod stream;
 
 use axum::http::StatusCode;

@@ -8,8 +8,8 @@ use tonic::{Request, Response, Status};
 use tyto_proto::v1;
 
 use super::board::Board;
+use super::intake::Intake;
 use super::view::View;
-use super::workers::Intake;
 use crate::weather::StatedAir;
 
 const MAX_WATCHERS: usize = 256;

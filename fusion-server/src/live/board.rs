@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tyto_common::event::Event;
 use tyto_common::geo::Anchor;
-use tyto_common::program::now;
 use tyto_common::report::Name;
 use tyto_common::site::{Node, Site};
 use tyto_common::track::Fix;
@@ -36,14 +35,6 @@ pub(super) enum Concern {
     Lateness,
     ArrivalTimes,
     Heading,
-}
-
-/// What the nodes file says of a node.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
-    Unlisted,
-    WithoutHeading,
-    Complete,
 }
 
 /// One change, shared by every client.
@@ -99,8 +90,7 @@ impl NodeEntry {
 impl Board {
     pub(super) fn new(site: &Site) -> Self {
         let state = State {
-            // No server makes a million events a second, so this is past every cursor of an earlier start.
-            cursor: v1::Cursor { events: now().nanos().unsigned_abs() / 1000, alerts: 0 },
+            cursor: v1::Cursor::default(),
             last_step: Arc::new(Post { update: v1::Update::default() }),
             events: VecDeque::new(),
             alerts: Vec::new(),
@@ -200,12 +190,25 @@ impl Board {
         (Post { update }, self.posts.subscribe())
     }
 
-    pub(super) fn standing(&self, node: &Name) -> Standing {
-        match self.state.lock().nodes.get(node).and_then(|entry| entry.listed.as_ref()) {
-            None => Standing::Unlisted,
-            Some(Node { heading: None, .. }) => Standing::WithoutHeading,
-            Some(_) => Standing::Complete,
+    /// The nodes have been edited. The anchor stays.
+    pub(super) fn set_site(&self, site: &Site) {
+        let State { nodes, changed_nodes, .. } = &mut *self.state.lock();
+        let listed: BTreeMap<_, _> = site.nodes.iter().map(|node| (&node.name, node)).collect();
+        for &name in listed.keys() {
+            nodes.entry(name.clone()).or_insert_with(|| NodeEntry::new(None));
         }
+        for (name, entry) in nodes.iter_mut().filter(|(name, entry)| entry.listed.as_ref() != listed.get(name).copied())
+        {
+            entry.listed = listed.get(name).copied().cloned();
+            // The tracker and the locator judge a changed node afresh.
+            entry.problems.retain(|concern, _| !matches!(concern, Concern::Heading | Concern::ArrivalTimes));
+            changed_nodes.insert(name.clone());
+        }
+    }
+
+    /// Events' cursors count on from here, which must be past those of every earlier start.
+    pub(super) fn set_event_cursor(&self, cursor: u64) {
+        self.state.lock().cursor.events = cursor;
     }
 
     fn change_node(&self, node: &Name, change: impl FnOnce(&mut NodeEntry)) {

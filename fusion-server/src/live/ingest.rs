@@ -1,6 +1,6 @@
 //! The service that nodes call.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +11,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tyto_common::program::now;
 use tyto_common::report::{Name, check_name};
-use tyto_common::site::Corrections;
 use tyto_proto::v1::node_message::Content;
 use tyto_proto::{MAX_BATCH_REPORTS, cause_of, v1};
 
-use super::board::{Board, Standing};
+use super::board::Board;
+use super::intake::Intake;
 use super::link::{Link, Outcome};
-use super::workers::Intake;
 
 /// How often a node is answered, and its link looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -25,7 +24,9 @@ const TICK: Duration = Duration::from_secs(1);
 const MAX_PER_TICK: usize = 1000;
 /// How long a new call may take to say hello.
 const HELLO_WITHIN: Duration = Duration::from_secs(10);
-/// So many nodes that the nodes file does not list may be connected at once.
+/// How long a node that has finished waits for its last reports to be stored.
+const FLUSH_WITHIN: Duration = Duration::from_secs(5);
+/// So many nodes that are not placed may be connected at once.
 const MAX_UNLISTED: usize = 1000;
 
 type Replies = mpsc::Sender<Result<v1::ServerMessage, Status>>;
@@ -34,14 +35,14 @@ type Replies = mpsc::Sender<Result<v1::ServerMessage, Status>>;
 #[derive(Default)]
 struct Roster {
     links: HashMap<Name, Arc<Mutex<Link>>>,
-    unlisted: usize,
+    /// Those that were unlisted when they connected.
+    unlisted: HashSet<Name>,
 }
 
 #[derive(Clone)]
 pub(super) struct Service {
     board: Arc<Board>,
     intake: Arc<Intake>,
-    corrections: Arc<Corrections>,
     roster: Arc<Mutex<Roster>>,
 }
 
@@ -55,36 +56,49 @@ struct Call {
 }
 
 impl Service {
-    pub(super) fn new(board: Arc<Board>, intake: Arc<Intake>, corrections: Corrections) -> Self {
-        Self { board, intake, corrections: Arc::new(corrections), roster: Arc::default() }
+    pub(super) fn new(board: Arc<Board>, intake: Arc<Intake>) -> Self {
+        Self { board, intake, roster: Arc::default() }
     }
 
-    fn admit(&self, hello: &v1::Hello) -> Result<Call, Status> {
+    async fn admit(&self, hello: &v1::Hello) -> Result<Call, Status> {
         check_name("node", &hello.node).map_err(Status::invalid_argument)?;
         hello.labels.iter().try_for_each(|label| check_name("label", label)).map_err(Status::invalid_argument)?;
-        let (node, mut roster) = (Name::from(hello.node.as_str()), self.roster.lock());
+        let node = Name::from(hello.node.as_str());
+        // A history that cannot be read must not keep a node from being heard.
+        let receipt = self.intake.recorder.receipt((node.clone(), hello.boot_id)).await;
+        let receipt = receipt.inspect_err(|error| tracing::warn!("node '{node}': {error:#}")).unwrap_or_default();
+        let mut roster = self.roster.lock();
         if !roster.links.contains_key(&node) {
-            let standing = self.board.standing(&node);
-            if standing == Standing::Unlisted && roster.unlisted >= MAX_UNLISTED {
-                return Err(Status::resource_exhausted(format!("{MAX_UNLISTED} unknown nodes are already connected")));
+            if self.intake.listed(&node).is_none() {
+                if roster.unlisted.len() >= MAX_UNLISTED {
+                    roster.unlisted.retain(|node| self.intake.listed(node).is_none());
+                }
+                if roster.unlisted.len() >= MAX_UNLISTED {
+                    return Err(Status::resource_exhausted(format!(
+                        "{MAX_UNLISTED} unknown nodes are already connected"
+                    )));
+                }
+                roster.unlisted.insert(node.clone());
             }
-            roster.unlisted += usize::from(standing == Standing::Unlisted);
-            roster.links.insert(node.clone(), Arc::new(Mutex::new(Link::new(node.clone(), standing))));
+            roster.links.insert(node.clone(), Arc::new(Mutex::new(Link::new(node.clone()))));
         }
         let (link, mut outcome) = (roster.links[&node].clone(), Outcome::default());
         let mut held = link.lock();
         let taken = || Status::already_exists(format!("another node named '{node}' is already connected"));
         let turn = held.open(hello.boot_id, now(), &mut outcome).ok_or_else(taken)?;
+        held.recall(receipt);
         self.board.offer_labels(&hello.labels);
-        self.pass_on(&node, &mut outcome);
+        self.pass_on(&node, &held, &mut outcome);
         drop(held);
         Ok(Call { service: self.clone(), node, link, turn, outcome })
     }
 
     /// Call it with the node's link locked, so that what two of its connections say stays in order.
-    fn pass_on(&self, node: &Name, outcome: &mut Outcome) {
+    fn pass_on(&self, node: &Name, link: &Link, outcome: &mut Outcome) {
+        self.intake.take(link, outcome);
         self.board.activity.note_reports(node, &outcome.reports);
-        self.intake.take(&mut outcome.reports);
+        outcome.reports.clear();
+        outcome.sequences.clear();
         for (concern, problem) in outcome.problems.drain(..) {
             problem.iter().for_each(|problem| tracing::warn!("node '{node}': {problem}"));
             self.board.set_problem(node, concern, problem);
@@ -103,12 +117,15 @@ impl Call {
             return Err(Status::aborted("a newer connection of this node has taken over"));
         }
         let result = act(&mut link, &mut self.outcome);
-        self.service.pass_on(&self.node, &mut self.outcome);
+        self.service.pass_on(&self.node, &link, &mut self.outcome);
         Ok(result)
     }
 
     async fn answer(&mut self, replies: &Replies) -> Result<(), Status> {
-        let Some(message) = self.with_link(|link, outcome| link.tick(now(), outcome))? else { return Ok(()) };
+        let recorder = self.service.intake.recorder.clone();
+        let Some(message) = self.with_link(|link, outcome| link.tick(now(), recorder.commits(), outcome))? else {
+            return Ok(());
+        };
         let sent = replies.send_timeout(Ok(message), TICK).await;
         sent.map_err(|_| Status::resource_exhausted("the node does not read its acknowledgements"))
     }
@@ -116,17 +133,26 @@ impl Call {
     async fn converse(&mut self, mut messages: Streaming<v1::NodeMessage>, replies: &Replies) -> Result<(), Status> {
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut count, corrections) = (0, self.service.corrections.clone());
+        let mut count = 0;
         loop {
             tokio::select! {
                 // Reports that are waiting go first, or a server that was held up would take its nodes for stalled.
                 biased;
                 message = messages.message(), if count < MAX_PER_TICK => {
-                    let Some(message) = message? else { return self.answer(replies).await };
+                    let Some(message) = message? else {
+                        // If the disk takes longer, the node will send those reports again.
+                        let _ = tokio::time::timeout(FLUSH_WITHIN, self.service.intake.recorder.flushed()).await;
+                        return self.answer(replies).await;
+                    };
                     let batch = batch_of(message)?;
                     self.service.board.activity.note_batch(&self.node, &batch, now());
                     count += batch.reports.len().max(1);
-                    self.with_link(|link, outcome| link.take(batch, now(), &corrections, outcome))?;
+                    let listed = self.service.intake.listed(&self.node);
+                    self.outcome.is_unkept = !self.service.intake.recorder.has_room();
+                    self.with_link(|link, outcome| {
+                        link.set_listed(listed, outcome);
+                        link.take(batch, now(), outcome);
+                    })?;
                 }
                 _ = ticks.tick() => {
                     count = 0;
@@ -139,15 +165,13 @@ impl Call {
     fn hang_up(mut self, ending: &Result<(), Status>) {
         let roster = self.service.roster.clone();
         let mut roster = roster.lock();
-        let Ok(is_listed) = self.with_link(|link, outcome| {
-            link.close(outcome);
-            link.is_listed()
-        }) else {
+        if self.with_link(Link::close).is_err() {
             return;
-        };
-        if !is_listed {
+        }
+        self.service.intake.forget(&self.node);
+        roster.unlisted.remove(&self.node);
+        if self.service.intake.listed(&self.node).is_none() {
             roster.links.remove(&self.node);
-            roster.unlisted -= 1;
         }
         drop(roster);
         match ending {
@@ -178,7 +202,7 @@ impl v1::ingest_server::Ingest for Service {
             return Err(Status::invalid_argument("a node's first message must be a Hello"));
         };
         let refused = |status: &Status| tracing::warn!("a node is refused: {}", status.message());
-        let mut call = self.admit(&hello).inspect_err(refused)?;
+        let mut call = self.admit(&hello).await.inspect_err(refused)?;
         tracing::info!("node '{}' has connected", call.node);
         let (replies, receiver) = mpsc::channel(2);
         tokio::spawn(async move {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use rangemap::RangeInclusiveSet;
 use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
-use tyto_common::site::Corrections;
+use tyto_common::site::Node;
 use tyto_common::time::Time;
 use tyto_engine::{MAX_LATENESS, Refusal};
 use tyto_proto::v1::{self, NodeStatus};
 
-use super::board::{Concern, Standing};
+use super::board::Concern;
+use super::recorder::Commits;
 use super::workers::DELAY;
 
 /// A node whose reports stop for this long is no longer listening.
@@ -29,7 +30,12 @@ const MAX_RUNS: usize = 1000;
 /// What follows from a message or from the passing of time. The caller passes it on, and empties it.
 #[derive(Default)]
 pub(super) struct Outcome {
+    /// As the node sent them, until the intake has corrected them.
     pub(super) reports: Vec<Report>,
+    /// One for each report. `None` for what the server says in the node's stead.
+    pub(super) sequences: Vec<Option<u64>>,
+    /// The reports are to be used, but neither stored nor acknowledged.
+    pub(super) is_unkept: bool,
     pub(super) status: Option<NodeStatus>,
     /// Those that have begun, and with `None` those that are over.
     pub(super) problems: Vec<(Concern, Option<String>)>,
@@ -38,26 +44,29 @@ pub(super) struct Outcome {
 /// One node, across its connections.
 pub(super) struct Link {
     node: Name,
-    standing: Standing,
+    /// Its entry in the site.
+    listed: Option<Node>,
     boot_id: u64,
     /// Counts its connections. Only the last may speak.
     turn: u64,
     status: NodeStatus,
     last_message: Time,
-    /// The time of the newest report, and when it came.
+    /// The time of the newest report by the node's clock, and when it came.
     newest: (Time, Time),
     received: RangeInclusiveSet<u64>,
     unacknowledged: RangeInclusiveSet<u64>,
+    /// These are acknowledged once the commit of this number is done.
+    committing: (u64, RangeInclusiveSet<u64>),
     notices: Vec<String>,
     /// When each was last seen.
     problems: BTreeMap<Concern, Time>,
 }
 
 impl Link {
-    pub(super) fn new(node: Name, standing: Standing) -> Self {
+    pub(super) fn new(node: Name) -> Self {
         Self {
             node,
-            standing,
+            listed: None,
             boot_id: 0,
             turn: 0,
             status: NodeStatus::Offline,
@@ -65,6 +74,7 @@ impl Link {
             newest: (Time::EARLIEST, Time::EARLIEST),
             received: RangeInclusiveSet::new(),
             unacknowledged: RangeInclusiveSet::new(),
+            committing: Default::default(),
             notices: Vec::new(),
             problems: BTreeMap::new(),
         }
@@ -74,8 +84,25 @@ impl Link {
         self.turn
     }
 
-    pub(super) fn is_listed(&self) -> bool {
-        self.standing != Standing::Unlisted
+    pub(super) fn boot_id(&self) -> u64 {
+        self.boot_id
+    }
+
+    /// The sequence numbers that this boot has delivered.
+    pub(super) fn receipt(&self) -> Vec<v1::SequenceRange> {
+        on_the_wire(&self.received)
+    }
+
+    pub(super) fn set_listed(&mut self, listed: Option<Node>, outcome: &mut Outcome) {
+        if listed != self.listed && self.problems.remove(&Concern::Placement).is_some() {
+            outcome.problems.push((Concern::Placement, None));
+        }
+        self.listed = listed;
+    }
+
+    /// Remembers what the history has of this boot, so that none of it is taken twice.
+    pub(super) fn recall(&mut self, receipt: Vec<v1::SequenceRange>) {
+        self.received.extend(receipt.into_iter().map(|run| run.first..=run.last));
     }
 
     /// Gives a new connection its turn, unless another boot of the node is live.
@@ -86,6 +113,7 @@ impl Link {
             }
             self.received.clear();
             self.unacknowledged.clear();
+            self.committing.1.clear();
         }
         self.close(outcome);
         (self.boot_id, self.last_message) = (boot_id, now);
@@ -111,6 +139,7 @@ impl Link {
         if self.status == NodeStatus::Listening {
             let time = self.newest.0 + REPORT_PERIOD / 2;
             outcome.reports.push(Report { node: self.node.clone(), time, content: Content::Offline });
+            outcome.sequences.push(None);
             self.set_status(NodeStatus::Deaf, outcome);
         }
     }
@@ -125,18 +154,14 @@ impl Link {
     }
 
     /// Known faults are taken out first, and only then is a time judged.
-    pub(super) fn take(&mut self, batch: v1::Batch, now: Time, corrections: &Corrections, outcome: &mut Outcome) {
-        let corrected = |mut report| {
-            corrections.apply(&mut report);
-            report
-        };
+    pub(super) fn take(&mut self, batch: v1::Batch, now: Time, outcome: &mut Outcome) {
         self.last_message = now;
-        if !self.is_listed() {
-            self.raise(Concern::Placement, outcome, || format!("unknown node: {}", Refusal::UnknownNode));
+        if self.listed.is_none() {
+            let words = || format!("unknown node: {}, nor placed in the console", Refusal::UnknownNode);
+            self.raise(Concern::Placement, outcome, words);
         }
-        let sent =
-            |time_ns| Report { node: self.node.clone(), time: Time::from_nanos(time_ns), content: Content::Offline };
-        let ahead_s = batch.sent_time_ns.map_or(0.0, |time_ns| corrected(sent(time_ns)).time.seconds_since(now));
+        let ahead_s =
+            batch.sent_time_ns.map_or(0.0, |sent_ns| self.corrected(Time::from_nanos(sent_ns)).seconds_since(now));
         if ahead_s > CLOCK_TOLERANCE_S {
             self.raise(Concern::Clock, outcome, || format!("its clock is {ahead_s:.1} s ahead of the server's"));
         } else if ahead_s < -CLOCK_TOLERANCE_S {
@@ -145,63 +170,88 @@ impl Link {
         }
         for report in batch.reports {
             let sequence = report.sequence;
-            self.unacknowledged.insert(sequence..=sequence);
-            if self.received.contains(&sequence) {
+            let is_new = !self.received.contains(&sequence);
+            if !(is_new && outcome.is_unkept) {
+                self.unacknowledged.insert(sequence..=sequence);
+                self.received.insert(sequence..=sequence);
+            }
+            if !is_new {
                 continue;
             }
-            self.received.insert(sequence..=sequence);
-            match report.checked(&self.node).and_then(|report| not_ahead(corrected(report), now)) {
-                Ok(report) => self.pass_on(report, now, outcome),
+            match report
+                .checked(&self.node)
+                .and_then(|report| not_ahead(self.corrected(report.time), now).map(|()| report))
+            {
+                Ok(report) => {
+                    self.judge(&report, now, outcome);
+                    outcome.reports.push(report);
+                    outcome.sequences.push(Some(sequence));
+                }
                 Err(cause) => self.raise(Concern::BadReport, outcome, || format!("a report is not used: {cause}")),
             }
         }
-        while self.received.len() > MAX_RUNS
-            && let Some(lowest) = self.received.first().cloned()
-        {
-            self.received.remove(lowest);
+        for runs in [&mut self.received, &mut self.unacknowledged] {
+            while runs.len() > MAX_RUNS
+                && let Some(lowest) = runs.first().cloned()
+            {
+                runs.remove(lowest);
+            }
         }
     }
 
-    fn pass_on(&mut self, report: Report, now: Time, outcome: &mut Outcome) {
+    fn corrected(&self, time: Time) -> Time {
+        self.listed.as_ref().map_or(time, |node| node.correction.time(time))
+    }
+
+    fn judge(&mut self, report: &Report, now: Time, outcome: &mut Outcome) {
         let has_bearings = matches!(&report.content, Content::Bearings(bearings) if !bearings.is_empty());
-        if has_bearings && self.standing == Standing::WithoutHeading {
+        if has_bearings && self.listed.as_ref().is_some_and(|node| node.heading.is_none()) {
             self.raise(Concern::Placement, outcome, || Refusal::NoHeading.to_string());
         }
-        let is_offline = report.content == Content::Offline;
-        if report.time + MAX_LATENESS + DELAY < now {
-            let age_s = now.seconds_since(report.time);
+        let (is_offline, time) = (report.content == Content::Offline, self.corrected(report.time));
+        if time + MAX_LATENESS + DELAY < now {
+            let age_s = now.seconds_since(time);
             self.raise(Concern::Lateness, outcome, || format!("a report {age_s:.1} s old is too late for tracking"));
         } else if report.time >= self.newest.0 {
             self.newest = (report.time, now);
             self.set_status(if is_offline { NodeStatus::Deaf } else { NodeStatus::Listening }, outcome);
         }
-        if self.is_listed() {
-            outcome.reports.push(report);
-        }
     }
 
     /// Call it about once a second. Gives what the node should be told, if anything.
-    pub(super) fn tick(&mut self, now: Time, outcome: &mut Outcome) -> Option<v1::ServerMessage> {
+    pub(super) fn tick(&mut self, now: Time, commits: Commits, outcome: &mut Outcome) -> Option<v1::ServerMessage> {
         if now >= self.newest.1 + STALLED {
             self.stop_listening(outcome);
         }
         let over = self.problems.extract_if(.., |_, seen| now > *seen + PROBLEM_LASTS);
         outcome.problems.extend(over.map(|(concern, _)| (concern, None)));
-        let acknowledged = std::mem::take(&mut self.unacknowledged).into_iter();
-        let message = v1::ServerMessage {
-            acknowledged: acknowledged.map(|run| v1::SequenceRange { first: *run.start(), last: *run.end() }).collect(),
-            notices: std::mem::take(&mut self.notices),
-            ..Default::default()
-        };
+        let message =
+            v1::ServerMessage { acknowledged: self.stored(commits), notices: std::mem::take(&mut self.notices) };
         (message != v1::ServerMessage::default()).then_some(message)
+    }
+
+    /// The reports that are safe on the disk, and have not been acknowledged yet.
+    fn stored(&mut self, commits: Commits) -> Vec<v1::SequenceRange> {
+        let mut stored = RangeInclusiveSet::new();
+        for _ in 0..2 {
+            if self.committing.0 <= commits.done {
+                let next = (commits.needed, std::mem::take(&mut self.unacknowledged));
+                stored.extend(std::mem::replace(&mut self.committing, next).1);
+            }
+        }
+        on_the_wire(&stored)
     }
 }
 
-fn not_ahead(report: Report, now: Time) -> Result<Report, String> {
-    if report.time > now + MAX_AHEAD {
-        return Err(format!("its time is impossible, being {:.1} s in the future", report.time.seconds_since(now)));
+fn on_the_wire(runs: &RangeInclusiveSet<u64>) -> Vec<v1::SequenceRange> {
+    runs.iter().map(|run| v1::SequenceRange { first: *run.start(), last: *run.end() }).collect()
+}
+
+fn not_ahead(time: Time, now: Time) -> Result<(), String> {
+    if time > now + MAX_AHEAD {
+        return Err(format!("its time is impossible, being {:.1} s in the future", time.seconds_since(now)));
     }
-    Ok(report)
+    Ok(())
 }
 
 #[cfg(test)]
@@ -215,7 +265,8 @@ mod tests {
     }
 
     fn opened() -> Link {
-        let mut link = Link::new("gate".into(), Standing::Complete);
+        let mut link = Link::new("gate".into());
+        link.set_listed(Some(Node::default()), &mut Outcome::default());
         link.open(1, at(0.0), &mut Outcome::default());
         link
     }
@@ -223,7 +274,7 @@ mod tests {
     fn hear(link: &mut Link, sequence: u64, time_s: f64, now_s: f64) -> Outcome {
         let reports = vec![v1::Report::new(sequence, at(time_s), &Content::Bearings(Vec::new()))];
         let mut outcome = Outcome::default();
-        link.take(v1::Batch { reports, ..Default::default() }, at(now_s), &Corrections::default(), &mut outcome);
+        link.take(v1::Batch { reports, ..Default::default() }, at(now_s), &mut outcome);
         outcome
     }
 
@@ -241,9 +292,9 @@ mod tests {
     fn a_node_whose_reports_stop_goes_offline_just_after_its_last() {
         let (mut link, mut outcome) = (opened(), Outcome::default());
         assert_eq!(hear(&mut link, 0, 1.0, 1.2).status, Some(NodeStatus::Listening));
-        link.tick(at(2.0), &mut outcome);
+        link.tick(at(2.0), Commits::default(), &mut outcome);
         assert!(outcome.reports.is_empty());
-        link.tick(at(3.0), &mut outcome);
+        link.tick(at(3.0), Commits::default(), &mut outcome);
         assert_eq!(outcome.reports, [Report { node: "gate".into(), time: at(1.1), content: Content::Offline }]);
     }
 
@@ -253,9 +304,30 @@ mod tests {
         let first = hear(&mut link, 0, 60.0, 0.0);
         assert!(first.reports.is_empty() && first.problems[0].1.as_ref().unwrap().contains("60.0 s in the future"));
         assert!(hear(&mut link, 1, 61.0, 1.0).problems.is_empty());
-        let message = link.tick(at(12.0), &mut outcome).unwrap();
+        let message = link.tick(at(12.0), Commits::default(), &mut outcome).unwrap();
         assert_eq!((message.notices.len(), message.acknowledged), (1, vec![v1::SequenceRange { first: 0, last: 1 }]));
         assert_eq!(outcome.problems, [(Concern::BadReport, None)]);
+    }
+
+    #[test]
+    fn a_report_is_acknowledged_only_once_it_is_stored_and_is_never_stored_twice() {
+        let mut link = opened();
+        let acknowledged = |link: &mut Link, done, needed| {
+            let message = link.tick(at(0.0), Commits { done, needed }, &mut Outcome::default()).unwrap_or_default();
+            Vec::from_iter(message.acknowledged.iter().flat_map(|run| run.first..=run.last))
+        };
+        link.recall(vec![v1::SequenceRange { first: 0, last: 0 }]);
+        assert_eq!([0, 1].map(|sequence| hear(&mut link, sequence, 0.0, 0.0).reports.len()), [0, 1]);
+        assert!(acknowledged(&mut link, 4, 5).is_empty());
+        hear(&mut link, 2, 0.0, 0.0);
+        assert!(acknowledged(&mut link, 4, 6).is_empty());
+        assert_eq!(acknowledged(&mut link, 5, 6), [0, 1]);
+
+        let reports = vec![v1::Report::new(3, at(0.0), &Content::Offline)];
+        let mut outcome = Outcome { is_unkept: true, ..Outcome::default() };
+        link.take(v1::Batch { reports, ..Default::default() }, at(0.0), &mut outcome);
+        assert_eq!((outcome.reports.len(), acknowledged(&mut link, 6, 6)), (1, vec![2]));
+        assert_eq!(hear(&mut link, 3, 0.0, 0.0).reports.len(), 1);
     }
 
     proptest! {
@@ -265,7 +337,7 @@ mod tests {
         ) {
             let mut link = opened();
             let used: usize = sequences.iter().map(|&sequence| hear(&mut link, sequence, 0.0, 0.0).reports.len()).sum();
-            let runs = link.tick(at(0.0), &mut Outcome::default()).unwrap().acknowledged;
+            let runs = link.tick(at(0.0), Commits::default(), &mut Outcome::default()).unwrap().acknowledged;
             let acknowledged: Vec<_> = runs.iter().flat_map(|run| run.first..=run.last).collect();
             let distinct = Vec::from_iter(std::collections::BTreeSet::from_iter(sequences));
             prop_assert_eq!((used, acknowledged), (distinct.len(), distinct));

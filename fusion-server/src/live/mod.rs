@@ -1,14 +1,19 @@
 //! The running server.
 //!
-//! Each node's connection (`ingest`) is judged by its `link` and feeds two `workers`, the tracker and the locator.
-//! They post their results on the `board`, from which each client of the `api` gets its own `view`. Every hand-over
-//! is one that cannot block the giver.
+//! Each node's connection (`ingest`) is judged by its `link` and feeds the `intake`. That serves the `recorder`, and
+//! two `workers`, the tracker and the locator. They post their results on the `board`, from which each client of the
+//! `api` gets its own `view`. Every hand-over is one that cannot block the giver.
 
 mod activity;
 mod api;
 mod board;
+mod history;
 mod ingest;
+mod intake;
+mod keeper;
 mod link;
+mod recorder;
+mod spans;
 mod view;
 mod workers;
 
@@ -18,8 +23,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tonic::transport::server::TcpIncoming;
-use tyto_common::site::Corrections;
+use tyto_common::program::now;
+use tyto_common::site::Site;
 use tyto_proto::v1::fusion_server::FusionServer;
+use tyto_proto::v1::history_server::HistoryServer;
 use tyto_proto::v1::ingest_server::IngestServer;
 
 use crate::config::Setup;
@@ -27,12 +34,16 @@ use crate::http;
 use crate::store::Store;
 pub(crate) use activity::Activity;
 use board::Board;
-pub(crate) use workers::Intake;
+pub(crate) use intake::Intake;
+pub(crate) use keeper::Keeper;
+pub(crate) use spans::LONGEST_SPAN;
 use workers::Workers;
 
 const CONSOLE_PORT: u16 = 7181;
 /// Connections that the kernel holds for us, as when a whole network comes back at once.
 const BACKLOG: u32 = 4096;
+/// Each start's ids begin at least so far after those of the one before.
+const IDS_PER_START: u64 = 1_000_000_000;
 /// The largest message that a node or a client may send.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// A connection that has carried nothing for this long is probed, and dropped if it does not answer within as long.
@@ -44,7 +55,7 @@ pub struct Server {
     address: SocketAddr,
     console: Option<TcpListener>,
     board: Arc<Board>,
-    corrections: Corrections,
+    keeper: Keeper,
     workers: Workers,
     store: Arc<Store>,
 }
@@ -66,17 +77,23 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 
 impl Server {
     /// Must be called within a tokio runtime. Port 0 takes any free one.
-    pub fn bind(setup: Setup, address: SocketAddr, store: Arc<Store>) -> anyhow::Result<Self> {
+    pub fn bind(mut setup: Setup, address: SocketAddr, store: Arc<Store>) -> anyhow::Result<Self> {
         let listener = listen(address)?;
         let address = listener.local_addr()?;
-        let (board, corrections) = (Arc::new(Board::new(&setup.site)), Corrections::new(&setup.site));
-        let workers = Workers::start(setup, &board)?;
+        let stored = keeper::starting_site(&store, setup.site)?;
+        // No server makes a million ids a second, so the clock is past those of the last start, unless it was set back.
+        let first_id = (now().nanos().unsigned_abs() / 1000).max(store.last_first_id()? + IDS_PER_START);
+        (setup.site, setup.tracking.first_id, setup.locating.first_id) = (stored.site.clone(), first_id, first_id);
+        let board = Arc::new(Board::new(&setup.site));
+        board.set_event_cursor(first_id);
+        let workers = Workers::start(&setup, &board, store.clone())?;
+        let keeper = Keeper::new(stored, store.clone(), board.clone(), workers.intake());
         Ok(Self {
             incoming: TcpIncoming::from(listener).with_nodelay(Some(true)),
             address,
             console: None,
             board,
-            corrections,
+            keeper,
             workers,
             store,
         })
@@ -94,17 +111,23 @@ impl Server {
         Ok(self.console.insert(listener).local_addr()?)
     }
 
+    pub(crate) fn site(&self) -> Site {
+        self.keeper.site()
+    }
+
     pub(crate) fn intake(&self) -> Arc<Intake> {
         self.workers.intake()
     }
 
     /// Serves until it is dropped, or fails.
     pub async fn run(mut self) -> anyhow::Result<()> {
-        let ingest =
-            IngestServer::new(ingest::Service::new(self.board.clone(), self.workers.intake(), self.corrections));
+        let ingest = IngestServer::new(ingest::Service::new(self.board.clone(), self.workers.intake()));
         let service = Arc::new(api::Service::new(self.board.clone(), self.workers.intake()));
         let routes = http::stream::router(service.clone(), self.board.activity.clone());
         let routes = routes.merge(http::documents::router(self.store.clone()));
+        let history = Arc::new(history::Service::new(self.store.clone()));
+        let routes = routes.merge(http::history::router(history.clone()));
+        let routes = routes.merge(http::site::router(self.keeper, self.store.clone()));
         let console = async {
             let Some(listener) = self.console else { return std::future::pending().await };
             axum::serve(listener, http::console(routes)).await
@@ -113,6 +136,7 @@ impl Server {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<IngestServer<ingest::Service>>().await;
         reporter.set_serving::<FusionServer<api::Service>>().await;
+        reporter.set_serving::<HistoryServer<history::Service>>().await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(tyto_proto::DESCRIPTORS)
@@ -123,6 +147,7 @@ impl Server {
             .http2_keepalive_timeout(Some(PROBE_AFTER))
             .add_service(ingest.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(fusion.max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(HistoryServer::from_arc(history).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(health)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
@@ -130,7 +155,7 @@ impl Server {
         tokio::select! {
             served = serving => Ok(served?),
             served = console => Ok(served?),
-            () = self.workers.failed() => anyhow::bail!("the tracker or the locator has stopped"),
+            () = self.workers.failed() => anyhow::bail!("the tracker, the locator or the recorder has stopped"),
         }
     }
 }

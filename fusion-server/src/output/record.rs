@@ -23,7 +23,7 @@ pub(crate) enum Cell<'a> {
 }
 
 impl Cell<'_> {
-    fn maybe(number: Option<f64>, decimals: i32) -> Self {
+    pub(super) fn maybe(number: Option<f64>, decimals: i32) -> Self {
         number.map_or(Cell::Empty, |number| Cell::Number(number, decimals))
     }
 
@@ -39,12 +39,10 @@ impl Cell<'_> {
     }
 }
 
-/// Something with a place that makes one row.
+/// Something that makes one row.
 pub(crate) trait Record {
     /// Its columns, apart from [`PLACE_COLUMNS`].
     const COLUMNS: &[&str];
-
-    fn fix(&self) -> &Fix;
 
     /// One for each column.
     fn cells(&self) -> impl Iterator<Item = Cell<'_>>;
@@ -89,10 +87,6 @@ impl Record for Track {
         "var_x_m2", "cov_xy_m2", "var_y_m2", "var_z_m2", "label", "confidence", "level_db", "existence", "status",
     ];
 
-    fn fix(&self) -> &Fix {
-        &self.fix
-    }
-
     fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
         [Cell::Time(self.time), Cell::Count(self.id)]
             .into_iter()
@@ -110,10 +104,6 @@ impl Record for Event {
         "time_s", "event", "x_m", "y_m", "z_m", "var_x_m2", "cov_xy_m2", "var_y_m2", "var_z_m2",
         "label", "nodes", "confidence", "level_db", "time_sigma_s", "heard_by",
     ];
-
-    fn fix(&self) -> &Fix {
-        &self.fix
-    }
 
     fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
         let [label, confidence] = label_cells(self.label.as_ref());

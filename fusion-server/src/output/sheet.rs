@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::json;
-use tyto_common::geo::Anchor;
+use tyto_common::geo::{Anchor, LatLon};
 use tyto_common::program;
 use tyto_common::table::TableWriter;
+use tyto_common::track::Fix;
 
 use super::record::{Cell, PLACE_COLUMNS, Record, place_cells};
 
@@ -25,17 +26,29 @@ pub(crate) struct Sheet<R> {
     kind: PhantomData<R>,
 }
 
+pub(crate) fn is_geojson(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("geojson"))
+}
+
+/// `-` is standard output.
+pub(crate) fn create(path: &Path, inputs: &[PathBuf]) -> anyhow::Result<Box<dyn Write>> {
+    Ok(if path == Path::new("-") {
+        Box::new(io::stdout().lock())
+    } else {
+        Box::new(program::create_output(path, inputs)?)
+    })
+}
+
 impl<R: Record> Sheet<R> {
     /// GeoJSON for a `.geojson` name, else CSV. `-` is standard output.
     pub(crate) fn create(path: &Path, anchor: Option<Anchor>, inputs: &[PathBuf]) -> anyhow::Result<Self> {
         let name = path.display().to_string();
-        let is_geojson = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("geojson"));
+        let is_geojson = is_geojson(path);
         anyhow::ensure!(
             !is_geojson || anchor.is_some(),
             "{name}: GeoJSON needs latitude and longitude in the nodes file"
         );
-        let output: Box<dyn Write> =
-            if name == "-" { Box::new(io::stdout().lock()) } else { Box::new(program::create_output(path, inputs)?) };
+        let output = create(path, inputs)?;
         let format = if is_geojson {
             let mut output = BufWriter::new(output);
             output.write_all(br#"{"type":"FeatureCollection","features":["#)?;
@@ -47,17 +60,22 @@ impl<R: Record> Sheet<R> {
         Ok(Self { name, format, anchor, kind: PhantomData })
     }
 
-    pub(crate) fn write(&mut self, record: &R) -> anyhow::Result<()> {
-        let [x_m, y_m, _] = record.fix().position_m;
-        let place = self.anchor.map(|anchor| anchor.to_lat_lon(x_m, y_m));
+    pub(crate) fn write(&mut self, record: &R, fix: &Fix) -> anyhow::Result<()> {
+        let [x_m, y_m, _] = fix.position_m;
+        self.write_at(record, self.anchor.map(|anchor| anchor.to_lat_lon(x_m, y_m)))
+    }
+
+    pub(crate) fn write_at(&mut self, record: &R, place: Option<LatLon>) -> anyhow::Result<()> {
         match &mut self.format {
             Format::Csv(table) => {
-                record.cells().chain(place.into_iter().flat_map(place_cells)).for_each(|cell| add(table, cell));
+                let place = self.anchor.map(|_| place.map_or([Cell::Empty; 2], place_cells));
+                record.cells().chain(place.into_iter().flatten()).for_each(|cell| add(table, cell));
                 table.end_row()
             }
             Format::GeoJson { output, separator } => {
                 let properties = record.to_json(place);
-                let point = json!({"type": "Point", "coordinates": [properties["longitude"], properties["latitude"]]});
+                let coordinates = || [&properties["longitude"], &properties["latitude"]];
+                let point = place.map(|_| json!({"type": "Point", "coordinates": coordinates()}));
                 let feature = json!({"type": "Feature", "geometry": point, "properties": properties});
                 write!(output, "{}{feature}", std::mem::replace(separator, ",\n"))
             }

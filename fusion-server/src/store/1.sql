@@ -3,23 +3,25 @@
 -- Rules, zones and the like, as JSON.
 CREATE TABLE documents (key TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT;
 
--- Each start of the server, and each change of its nodes or air, as JSON.
+-- Each start and stop of the server, and each change of its nodes or air, as JSON.
 CREATE TABLE changes (id INTEGER PRIMARY KEY, step_ns INTEGER NOT NULL, body TEXT NOT NULL) STRICT;
+CREATE INDEX starts ON changes (step_ns) WHERE body ->> 'change' = 'start';
 
--- A tyto.v1.Page of reports that came in one step, and whose own times round up to time_ns.
+-- A tyto.v1.Page of reports that came by step_ns, and whose corrected times lie in the second from time_ns.
 CREATE TABLE observations (
     id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, step_ns INTEGER NOT NULL, body BLOB NOT NULL
 ) STRICT;
 CREATE INDEX observations_by_time ON observations (time_ns);
-CREATE INDEX observations_by_step ON observations (step_ns);
 
--- The sequence numbers that one boot of a node has delivered, as a tyto.v1.ServerMessage.
+-- The sequence numbers that one boot of a node had delivered when its last report was stored, as a tyto.v1.ServerMessage.
 CREATE TABLE receipts (
     node TEXT NOT NULL, boot INTEGER NOT NULL, step_ns INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (node, boot)
 ) STRICT, WITHOUT ROWID;
 
--- A tyto.v1.Page of the tracks at one time.
-CREATE TABLE tracks (id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, body BLOB NOT NULL) STRICT;
+-- A tyto.v1.Page of tracks, filed as the observations are.
+CREATE TABLE tracks (
+    id INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL, step_ns INTEGER NOT NULL, body BLOB NOT NULL
+) STRICT;
 CREATE INDEX tracks_by_time ON tracks (time_ns);
 
 -- The latest revision of each tyto.v1.Event.

@@ -1,15 +1,25 @@
 //! The history, in one SQLite file. Every call blocks until it is done.
 
+mod batch;
+mod query;
+mod retention;
+
 use std::fs::{DirBuilder, File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use parking_lot::{FairMutex, FairMutexGuard};
-use rusqlite::{Connection, OptionalExtension, Transaction};
+use parking_lot::FairMutex;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Transaction};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tyto_common::site::Site;
+
+use crate::change::SiteRows;
+pub(crate) use batch::{Batch, Boot};
+pub(crate) use query::Row;
+pub use retention::Retention;
 
 const FILE_NAME: &str = "history.sqlite";
 /// SQLite's `user_version` counts those that have been applied. Add to the list, and never change an entry.
@@ -18,8 +28,29 @@ const MIGRATIONS: &[M] = &[M::up(include_str!("1.sql"))];
 /// A server's history and settings.
 pub struct Store {
     connection: FairMutex<Connection>,
+    /// So that reads and commits never wait for each other.
+    reader: Option<FairMutex<Connection>>,
     /// Held for as long as this server has the folder.
     _lock: Option<File>,
+}
+
+/// The site, and the nodes file that it was last made from.
+#[derive(Default)]
+pub(crate) struct StoredSite {
+    pub(crate) file: Site,
+    pub(crate) site: Site,
+}
+
+/// How many migrations the file has had.
+fn schema(connection: &Connection) -> anyhow::Result<usize> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    anyhow::ensure!(version as usize <= MIGRATIONS.len(), "a newer Tyto has written it, with schema {version}");
+    Ok(version as usize)
+}
+
+fn reader(folder: &Path) -> rusqlite::Result<FairMutex<Connection>> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Connection::open_with_flags(folder.join(FILE_NAME), flags).map(FairMutex::new)
 }
 
 impl Store {
@@ -36,41 +67,53 @@ impl Store {
                 Err(TryLockError::WouldBlock) => bail!("another server is using it; give each its own --data"),
                 locked => locked?,
             }
-            Self::new(Connection::open(folder.join(FILE_NAME))?, Some(lock))
+            let connection = Self::prepared(Connection::open(folder.join(FILE_NAME))?)?;
+            Ok(Arc::new(Self { connection, reader: Some(reader(folder)?), _lock: Some(lock) }))
         };
         open().with_context(|| format!("cannot keep the history in {}", folder.display()))
     }
 
-    /// A store that vanishes with the program, however that ends.
-    pub fn temporary() -> anyhow::Result<Arc<Self>> {
-        Self::new(Connection::open("")?, None)
+    /// Opens a store that a server may be using.
+    pub(crate) fn open_to_read(folder: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            anyhow::ensure!(folder.join(FILE_NAME).exists(), "there is none; give the server's --data");
+            let connection = reader(folder)?;
+            let is_current = schema(&connection.lock())? == MIGRATIONS.len();
+            anyhow::ensure!(is_current, "an older Tyto has written it; start the server once to bring it up to date");
+            Ok(Self { connection, reader: None, _lock: None })
+        };
+        open().with_context(|| format!("cannot read the history in {}", folder.display()))
     }
 
-    fn new(mut connection: Connection, lock: Option<File>) -> anyhow::Result<Arc<Self>> {
-        let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        anyhow::ensure!(version as usize <= MIGRATIONS.len(), "a newer Tyto has written it, with schema {version}");
-        if version == 0 {
+    /// The files that the store in a folder is made of.
+    pub(crate) fn files(folder: &Path) -> Vec<PathBuf> {
+        ["", "-wal", "-shm"].map(|ending| folder.join(format!("{FILE_NAME}{ending}"))).into()
+    }
+
+    /// A store that vanishes with the program, however that ends.
+    pub fn temporary() -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self { connection: Self::prepared(Connection::open("")?)?, reader: None, _lock: None }))
+    }
+
+    fn prepared(mut connection: Connection) -> anyhow::Result<FairMutex<Connection>> {
+        if schema(&connection)? == 0 {
             connection.pragma_update(None, "auto_vacuum", "incremental")?;
         }
         connection.execute_batch(
             "PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA journal_size_limit = 16000000;",
         )?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
-        Ok(Arc::new(Self { connection: FairMutex::new(connection), _lock: lock }))
+        Ok(FairMutex::new(connection))
     }
 
-    fn connection(&self) -> FairMutexGuard<'_, Connection> {
-        self.connection.lock()
-    }
-
-    /// Everything else waits meanwhile, so keep it short.
+    /// Other reads wait meanwhile, so keep it short.
     pub fn read<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> anyhow::Result<T> {
-        Ok(read(&self.connection())?)
+        Ok(read(&self.reader.as_ref().unwrap_or(&self.connection).lock())?)
     }
 
     /// All of it is on the disk when this succeeds, and none of it when this fails.
     pub fn write<T>(&self, write: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> anyhow::Result<T> {
-        let mut connection = self.connection();
+        let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
         let written = write(&transaction)?;
         transaction.commit()?;
@@ -88,6 +131,15 @@ impl Store {
     pub fn put_document(&self, key: &str, document: &impl Serialize) -> anyhow::Result<()> {
         let body = serde_json::to_string(document)?;
         self.write(|db| db.execute("REPLACE INTO documents VALUES (?, ?)", (key, body))).map(drop)
+    }
+
+    pub(crate) fn site(&self) -> anyhow::Result<StoredSite> {
+        let [file, site]: [SiteRows; 2] = self.document("site")?.unwrap_or_default();
+        Ok(StoredSite { file: file.into(), site: site.into() })
+    }
+
+    pub(crate) fn put_site(&self, stored: &StoredSite) -> anyhow::Result<()> {
+        self.put_document("site", &[&stored.file, &stored.site].map(SiteRows::from))
     }
 }
 
