@@ -18,9 +18,14 @@ async fn notices(address: &str, node: &str, time: Time, azimuth_deg: f64) -> Str
     messages.try_send(v1::NodeMessage::batch(vec![report], now(), None)).unwrap();
     let mut client = address.parse::<ServerUrl>().unwrap().ingest().await.unwrap();
     let mut replies = client.stream_reports(ReceiverStream::new(receiver)).await.unwrap().into_inner();
-    let reply = replies.message().await.unwrap().unwrap();
-    assert_eq!(reply.acknowledged, [v1::SequenceRange { first: 0, last: 0 }]);
-    reply.notices.concat()
+    let mut notices = String::new();
+    loop {
+        let reply = replies.message().await.unwrap().unwrap();
+        notices.extend(reply.notices);
+        if reply.acknowledged == [v1::SequenceRange { first: 0, last: 0 }] {
+            return notices;
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,6 +10,8 @@ mod clients;
 mod faults;
 mod files;
 mod labels;
+mod history;
 mod network;
 mod process;
 mod site;
+mod talker;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tyto_common::program::now;
 use tyto_common::time::Time;
 
-use crate::process::{Process, tyto};
+use crate::process::{PATIENCE, Process, tyto};
 
 /// Four nodes, `n1` to `n4`, at the corners of a 30 m square.
 pub(crate) const SQUARE: &str = "grid = { nodes = 4, spacing_m = 30 }\n";
@@ -22,6 +22,8 @@ pub(crate) struct Server {
     pub(crate) serve: Process,
     pub(crate) watch: Process,
     pub(crate) address: String,
+    /// The console's URL.
+    pub(crate) console: String,
 }
 
 /// A whole second by which programs that start now are ready.
@@ -65,11 +67,15 @@ impl Site {
 
     /// Returns once `watch` has its snapshot.
     pub(crate) fn serve_with(&self, words: &str) -> Server {
-        let serve = self.start(&format!("fusion serve --nodes nodes.csv {words}"));
+        self.watching(self.start(&format!("fusion serve --nodes nodes.csv {words}")))
+    }
+
+    /// Returns once `watch` has seen a node.
+    pub(crate) fn watching(&self, serve: Process) -> Server {
         let address = serve.log.after("gRPC on ");
         let watch = self.start(&format!("fusion watch --server {address}"));
         watch.output.object(|line| line["type"] == "node");
-        Server { serve, watch, address }
+        Server { console: serve.log.after("the console is at "), serve, watch, address }
     }
 
     /// Plays the recordings of nodes `n1` to `n{count}`.
@@ -96,7 +102,23 @@ impl Site {
     }
 }
 
+/// Gives the status and the text of the answer. `body` is JSON, or empty.
+pub(crate) fn call(method: &str, url: &str, body: &str) -> (u16, String) {
+    let request = ureq::http::Request::builder().method(method).uri(url).header("content-type", "application/json");
+    let mut response = browser().run(request.body(body).unwrap()).unwrap();
+    (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+}
+
+pub(crate) fn browser() -> ureq::Agent {
+    ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE)).build().into()
+}
+
 impl Server {
+    /// As in `call("GET", "/api/site", "")`.
+    pub(crate) fn call(&self, method: &str, path: &str, body: &str) -> (u16, String) {
+        call(method, &format!("{}{path}", self.console), body)
+    }
+
     /// Waits for a track that is heard after `time`.
     pub(crate) fn track_after(&self, time: Time) -> Value {
         self.watch.output.object(|line| line["status"] == "heard" && number(line, "time_s") > time.seconds())

@@ -3,6 +3,8 @@
 mod batch;
 mod query;
 mod retention;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -140,33 +142,5 @@ impl Store {
 
     pub(crate) fn put_site(&self, stored: &StoredSite) -> anyhow::Result<()> {
         self.put_document("site", &[&stored.file, &stored.site].map(SiteRows::from))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn refusal(folder: &Path) -> String {
-        format!("{:#}", Store::open(folder).err().unwrap())
-    }
-
-    #[test]
-    fn a_folder_serves_one_server_at_a_time_and_keeps_its_documents() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
-        store.put_document("'; DROP TABLE documents", &[1, 2]).unwrap();
-        assert!(refusal(folder.path()).contains("another server is using it"));
-        drop(store);
-        let store = Store::open(folder.path()).unwrap();
-        assert_eq!(store.document("'; DROP TABLE documents").unwrap(), Some([1, 2]));
-        assert_eq!(store.document::<u8>("other").unwrap(), None);
-    }
-
-    #[test]
-    fn a_newer_schema_is_left_alone() {
-        let folder = tempfile::tempdir().unwrap();
-        Store::open(folder.path()).unwrap().write(|db| db.pragma_update(None, "user_version", 99)).unwrap();
-        assert!(refusal(folder.path()).contains("a newer Tyto has written it"));
     }
 }
