@@ -115,9 +115,14 @@ impl v1::Report {
         Self { sequence, time_ns: time.nanos(), content: Some(content.into()), ..Self::default() }
     }
 
+    /// Its time, less the error that the node has found in its own clock.
+    pub fn time(&self) -> Time {
+        Time::from_nanos(self.time_ns.saturating_sub(self.clock_ahead_ns))
+    }
+
     /// What `node` has said, with its clock's error taken out, or the first value in it that cannot be right.
     pub fn checked(self, node: &Name) -> Result<Report, String> {
-        let time = Time::from_nanos(self.time_ns.saturating_sub(self.clock_ahead_ns));
+        let time = self.time();
         if !time.is_possible() {
             return Err(format!("{time} is an impossible time"));
         }
@@ -146,7 +151,7 @@ impl v1::Observation {
 
     /// When the sound was heard, once the node's clock is corrected.
     pub fn time(&self) -> Time {
-        self.correction().time(Time::from_nanos(self.report.as_ref().map_or(0, |report| report.time_ns)))
+        self.correction().time(self.report.as_ref().map_or(Time::ZERO, v1::Report::time))
     }
 
     /// The report as its node sent it.

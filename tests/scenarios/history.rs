@@ -157,8 +157,9 @@ async fn a_replay_of_an_export_gives_the_live_tracks_through_outages_edits_and_a
     let stored_times = BTreeSet::from_iter(live.iter().map(|row| time(row)));
     replayed.retain(|row| stored_times.contains(&time(row)) || last_of(row[1]) > Some(time(row)));
     assert_eq!(live, replayed);
-    let is_watched =
-        |row: &&Vec<&str>| time(row).seconds() == number(&watched, "time_s") && row[1] == watched["track"].to_string();
+    let is_watched = |row: &&Vec<&str>| {
+        time(row).seconds() == number(&watched, "time_s") && row[1].parse().ok() == watched["track"].as_u64()
+    };
     assert_eq!(live.iter().find(is_watched).unwrap()[2].parse(), Ok(number(&watched, "x_m")));
     assert_eq!(rows(&second.console, "tracks?limit=7")[0]["x_m"], live[0][2].parse::<f64>().unwrap());
 

@@ -16,6 +16,7 @@ use tyto_proto::{MAX_BATCH_REPORTS, cause_of, v1};
 
 use super::board::Board;
 use super::intake::Intake;
+use super::ledger::Ledger;
 use super::link::{Link, Outcome};
 
 /// How often a node is answered, and its link looked at.
@@ -53,6 +54,8 @@ struct Call {
     link: Arc<Mutex<Link>>,
     turn: u64,
     outcome: Outcome,
+    /// Some of its reports found no room in the history.
+    has_unkept: bool,
 }
 
 impl Service {
@@ -60,13 +63,17 @@ impl Service {
         Self { board, intake, roster: Arc::default() }
     }
 
+    /// A history that cannot be read must not keep a node from being heard.
+    async fn receipt(&self, node: &Name, boot_id: u64) -> Vec<v1::SequenceRange> {
+        let receipt = self.intake.recorder.receipt((node.clone(), boot_id)).await;
+        receipt.inspect_err(|error| tracing::warn!("node '{node}': {error:#}")).unwrap_or_default()
+    }
+
     async fn admit(&self, hello: &v1::Hello) -> Result<Call, Status> {
         check_name("node", &hello.node).map_err(Status::invalid_argument)?;
         hello.labels.iter().try_for_each(|label| check_name("label", label)).map_err(Status::invalid_argument)?;
         let node = Name::from(hello.node.as_str());
-        // A history that cannot be read must not keep a node from being heard.
-        let receipt = self.intake.recorder.receipt((node.clone(), hello.boot_id)).await;
-        let receipt = receipt.inspect_err(|error| tracing::warn!("node '{node}': {error:#}")).unwrap_or_default();
+        let receipt = self.receipt(&node, hello.boot_id).await;
         let mut roster = self.roster.lock();
         if !roster.links.contains_key(&node) {
             if self.intake.listed(&node).is_none() {
@@ -86,19 +93,18 @@ impl Service {
         let mut held = link.lock();
         let taken = || Status::already_exists(format!("another node named '{node}' is already connected"));
         let turn = held.open(hello.boot_id, now(), &mut outcome).ok_or_else(taken)?;
-        held.recall(receipt);
+        held.ledger(None).into_iter().for_each(|ledger| ledger.recall(&receipt));
         self.board.offer_labels(&hello.labels);
-        self.pass_on(&node, &held, &mut outcome);
+        self.pass_on(&node, &mut held, &mut outcome);
         drop(held);
-        Ok(Call { service: self.clone(), node, link, turn, outcome })
+        Ok(Call { service: self.clone(), node, link, turn, outcome, has_unkept: false })
     }
 
     /// Call it with the node's link locked, so that what two of its connections say stays in order.
-    fn pass_on(&self, node: &Name, link: &Link, outcome: &mut Outcome) {
+    fn pass_on(&self, node: &Name, link: &mut Link, outcome: &mut Outcome) {
         self.intake.take(link, outcome);
         self.board.activity.note_reports(node, &outcome.reports);
         outcome.reports.clear();
-        outcome.sequences.clear();
         for (concern, problem) in outcome.problems.drain(..) {
             problem.iter().for_each(|problem| tracing::warn!("node '{node}': {problem}"));
             self.board.set_problem(node, concern, problem);
@@ -117,8 +123,27 @@ impl Call {
             return Err(Status::aborted("a newer connection of this node has taken over"));
         }
         let result = act(&mut link, &mut self.outcome);
-        self.service.pass_on(&self.node, &link, &mut self.outcome);
+        self.service.pass_on(&self.node, &mut link, &mut self.outcome);
         Ok(result)
+    }
+
+    async fn take(&mut self, batch: v1::Batch) -> Result<(), Status> {
+        if let Some(boot_id) = batch.boot_id
+            && self.link.lock().ledger(batch.boot_id).is_none()
+        {
+            let mut ledger = Ledger::new(boot_id);
+            ledger.recall(&self.service.receipt(&self.node, boot_id).await);
+            if !self.with_link(|link, _| link.add_earlier(ledger))? {
+                return Err(Status::resource_exhausted("too many earlier boots are waiting for the disk"));
+            }
+        }
+        let listed = self.service.intake.listed(&self.node);
+        self.outcome.is_unkept = !self.service.intake.recorder.has_room();
+        self.has_unkept |= self.outcome.is_unkept;
+        self.with_link(|link, outcome| {
+            link.set_listed(listed, outcome);
+            link.take(batch, now(), outcome);
+        })
     }
 
     async fn answer(&mut self, replies: &Replies) -> Result<(), Status> {
@@ -147,16 +172,15 @@ impl Call {
                     let batch = batch_of(message)?;
                     self.service.board.activity.note_batch(&self.node, &batch, now());
                     count += batch.reports.len().max(1);
-                    let listed = self.service.intake.listed(&self.node);
-                    self.outcome.is_unkept = !self.service.intake.recorder.has_room();
-                    self.with_link(|link, outcome| {
-                        link.set_listed(listed, outcome);
-                        link.take(batch, now(), outcome);
-                    })?;
+                    self.take(batch).await?;
                 }
                 _ = ticks.tick() => {
                     count = 0;
                     self.answer(replies).await?;
+                    // A node sends a report again only on a new call.
+                    if self.has_unkept && self.service.intake.recorder.has_caught_up() {
+                        return Err(Status::unavailable("the history has room again for the reports that it missed"));
+                    }
                 }
             }
         }

@@ -89,19 +89,22 @@ impl Intake {
     }
 
     /// Records a link's reports as they are, corrects them in place, and hands copies to both workers.
-    pub(super) fn take(&self, link: &Link, outcome: &mut Outcome) {
+    pub(super) fn take(&self, link: &mut Link, outcome: &mut Outcome) {
+        let earlier_boot = outcome.earlier_boot.take();
         let Some(node) = outcome.reports.first().map(|report| report.node.clone()) else { return };
+        let Some(ledger) = link.ledger(earlier_boot) else { return };
         let State { step, tracker, locator, listed, spans, .. } = &mut *self.state.lock();
         let correction = listed.get(&node).map(|node| node.correction).unwrap_or_default();
         let (spans, mut observations) = (spans.entry(node.clone()).or_default(), Vec::new());
-        for (report, &sequence) in outcome.reports.iter_mut().zip(&outcome.sequences) {
-            let raw = v1::Report::new(sequence.unwrap_or(0), report.time, &report.content);
+        for (report, sent) in outcome.reports.iter_mut().zip(outcome.sent.drain(..)) {
+            let boot_id = sent.is_some().then_some(ledger.boot_id);
+            let raw = sent.unwrap_or_else(|| v1::Report::new(0, report.time, &report.content));
             correction.apply(report);
             if spans.is_news(report, report.time + MAX_LATENESS + REPORT_PERIOD < *step) {
                 tracker.add(report.clone());
                 observations.push(v1::Observation {
                     node: node.to_string(),
-                    boot_id: sequence.map(|_| link.boot_id()),
+                    boot_id,
                     report: Some(raw),
                     correction: (correction != Correction::default()).then(|| correction.into()),
                     step_ns: step.nanos(),
@@ -116,7 +119,7 @@ impl Intake {
         if !observations.is_empty() && !outcome.is_unkept {
             self.recorder.add(|batch| {
                 observations.iter().for_each(|observation| batch.add_observation(observation));
-                batch.add_receipt((node, link.boot_id()), link.receipt());
+                batch.add_receipt((node, ledger.boot_id), ledger.receipt());
             });
         }
     }

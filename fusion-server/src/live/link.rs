@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rangemap::RangeInclusiveSet;
 use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
 use tyto_common::site::Node;
 use tyto_common::time::Time;
@@ -11,6 +10,7 @@ use tyto_engine::{MAX_LATENESS, Refusal};
 use tyto_proto::v1::{self, NodeStatus};
 
 use super::board::Concern;
+use super::ledger::Ledger;
 use super::recorder::Commits;
 use super::workers::DELAY;
 
@@ -24,16 +24,18 @@ const MAX_AHEAD: Duration = Duration::from_secs(2);
 const CLOCK_TOLERANCE_S: f64 = 1.0;
 /// A problem that has not come again for this long is over.
 const PROBLEM_LASTS: Duration = Duration::from_secs(10);
-/// A boot's sequence numbers are remembered in at most so many runs; the lowest go first.
-const MAX_RUNS: usize = 1000;
+/// So many of a node's earlier boots may be waiting for their acknowledgements.
+const MAX_EARLIER_BOOTS: usize = 1000;
 
 /// What follows from a message or from the passing of time. The caller passes it on, and empties it.
 #[derive(Default)]
 pub(super) struct Outcome {
-    /// As the node sent them, until the intake has corrected them.
+    /// The node's known faults are in them until the intake has had them.
     pub(super) reports: Vec<Report>,
-    /// One for each report. `None` for what the server says in the node's stead.
-    pub(super) sequences: Vec<Option<u64>>,
+    /// Each report as it came. `None` for what the server says in the node's stead.
+    pub(super) sent: Vec<Option<v1::Report>>,
+    /// The boot that made the reports, unless it is the present one.
+    pub(super) earlier_boot: Option<u64>,
     /// The reports are to be used, but neither stored nor acknowledged.
     pub(super) is_unkept: bool,
     pub(super) status: Option<NodeStatus>,
@@ -46,17 +48,15 @@ pub(super) struct Link {
     node: Name,
     /// Its entry in the site.
     listed: Option<Node>,
-    boot_id: u64,
     /// Counts its connections. Only the last may speak.
     turn: u64,
     status: NodeStatus,
     last_message: Time,
     /// The time of the newest report by the node's clock, and when it came.
     newest: (Time, Time),
-    received: RangeInclusiveSet<u64>,
-    unacknowledged: RangeInclusiveSet<u64>,
-    /// These are acknowledged once the commit of this number is done.
-    committing: (u64, RangeInclusiveSet<u64>),
+    ledger: Ledger,
+    /// Of the boots whose reports it is handing in. The last is the one in hand.
+    earlier: Vec<Ledger>,
     notices: Vec<String>,
     /// When each was last seen.
     problems: BTreeMap<Concern, Time>,
@@ -67,14 +67,12 @@ impl Link {
         Self {
             node,
             listed: None,
-            boot_id: 0,
             turn: 0,
             status: NodeStatus::Offline,
             last_message: Time::EARLIEST,
             newest: (Time::EARLIEST, Time::EARLIEST),
-            received: RangeInclusiveSet::new(),
-            unacknowledged: RangeInclusiveSet::new(),
-            committing: Default::default(),
+            ledger: Ledger::default(),
+            earlier: Vec::new(),
             notices: Vec::new(),
             problems: BTreeMap::new(),
         }
@@ -84,13 +82,18 @@ impl Link {
         self.turn
     }
 
-    pub(super) fn boot_id(&self) -> u64 {
-        self.boot_id
+    /// That of the boot that a batch names, if the link has it at hand.
+    pub(super) fn ledger(&mut self, boot_id: Option<u64>) -> Option<&mut Ledger> {
+        let mut ledgers = [&mut self.ledger].into_iter().chain(self.earlier.iter_mut().rev());
+        ledgers.find(|ledger| boot_id.is_none_or(|boot_id| ledger.boot_id == boot_id))
     }
 
-    /// The sequence numbers that this boot has delivered.
-    pub(super) fn receipt(&self) -> Vec<v1::SequenceRange> {
-        on_the_wire(&self.received)
+    /// Call it before a batch whose boot is not at hand. Without room for it, gives false.
+    pub(super) fn add_earlier(&mut self, ledger: Ledger) -> bool {
+        self.earlier.retain(|ledger| !ledger.is_settled());
+        let has_room = self.earlier.len() < MAX_EARLIER_BOOTS;
+        self.earlier.extend(has_room.then_some(ledger));
+        has_room
     }
 
     pub(super) fn set_listed(&mut self, listed: Option<Node>, outcome: &mut Outcome) {
@@ -100,23 +103,17 @@ impl Link {
         self.listed = listed;
     }
 
-    /// Remembers what the history has of this boot, so that none of it is taken twice.
-    pub(super) fn recall(&mut self, receipt: Vec<v1::SequenceRange>) {
-        self.received.extend(receipt.into_iter().map(|run| run.first..=run.last));
-    }
-
     /// Gives a new connection its turn, unless another boot of the node is live.
     pub(super) fn open(&mut self, boot_id: u64, now: Time, outcome: &mut Outcome) -> Option<u64> {
-        if boot_id != self.boot_id {
+        if boot_id != self.ledger.boot_id {
             if self.status != NodeStatus::Offline && now < self.last_message + ABANDONED {
                 return None;
             }
-            self.received.clear();
-            self.unacknowledged.clear();
-            self.committing.1.clear();
+            self.ledger = Ledger::new(boot_id);
         }
         self.close(outcome);
-        (self.boot_id, self.last_message) = (boot_id, now);
+        self.earlier.clear();
+        self.last_message = now;
         self.set_status(NodeStatus::Deaf, outcome);
         self.turn += 1;
         Some(self.turn)
@@ -139,7 +136,7 @@ impl Link {
         if self.status == NodeStatus::Listening {
             let time = self.newest.0 + REPORT_PERIOD / 2;
             outcome.reports.push(Report { node: self.node.clone(), time, content: Content::Offline });
-            outcome.sequences.push(None);
+            outcome.sent.push(None);
             self.set_status(NodeStatus::Deaf, outcome);
         }
     }
@@ -168,33 +165,21 @@ impl Link {
             let words = || format!("its clock is {:.1} s behind the server's, or its link is that slow", -ahead_s);
             self.raise(Concern::Clock, outcome, words);
         }
-        for report in batch.reports {
-            let sequence = report.sequence;
-            let is_new = !self.received.contains(&sequence);
-            if !(is_new && outcome.is_unkept) {
-                self.unacknowledged.insert(sequence..=sequence);
-                self.received.insert(sequence..=sequence);
-            }
-            if !is_new {
+        outcome.earlier_boot = batch.boot_id.filter(|&boot_id| boot_id != self.ledger.boot_id);
+        for sent in batch.reports {
+            if !self.ledger(batch.boot_id).is_some_and(|ledger| ledger.enter(sent.sequence, !outcome.is_unkept)) {
                 continue;
             }
-            match report
-                .checked(&self.node)
-                .and_then(|report| not_ahead(self.corrected(report.time), now).map(|()| report))
-            {
+            match sent.clone().checked(&self.node).and_then(|it| not_ahead(self.corrected(it.time), now).map(|()| it)) {
                 Ok(report) => {
-                    self.judge(&report, now, outcome);
+                    // What an earlier boot said tells nothing of how the node is now.
+                    if outcome.earlier_boot.is_none() {
+                        self.judge(&report, now, outcome);
+                    }
                     outcome.reports.push(report);
-                    outcome.sequences.push(Some(sequence));
+                    outcome.sent.push(Some(sent));
                 }
                 Err(cause) => self.raise(Concern::BadReport, outcome, || format!("a report is not used: {cause}")),
-            }
-        }
-        for runs in [&mut self.received, &mut self.unacknowledged] {
-            while runs.len() > MAX_RUNS
-                && let Some(lowest) = runs.first().cloned()
-            {
-                runs.remove(lowest);
             }
         }
     }
@@ -225,26 +210,16 @@ impl Link {
         }
         let over = self.problems.extract_if(.., |_, seen| now > *seen + PROBLEM_LASTS);
         outcome.problems.extend(over.map(|(concern, _)| (concern, None)));
-        let message =
-            v1::ServerMessage { acknowledged: self.stored(commits), notices: std::mem::take(&mut self.notices) };
+        let receipt =
+            |ledger: &mut Ledger| v1::Receipt { boot_id: ledger.boot_id, acknowledged: ledger.acknowledge(commits) };
+        let message = v1::ServerMessage {
+            acknowledged: self.ledger.acknowledge(commits),
+            earlier: self.earlier.iter_mut().map(receipt).filter(|receipt| !receipt.acknowledged.is_empty()).collect(),
+            notices: std::mem::take(&mut self.notices),
+            ..Default::default()
+        };
         (message != v1::ServerMessage::default()).then_some(message)
     }
-
-    /// The reports that are safe on the disk, and have not been acknowledged yet.
-    fn stored(&mut self, commits: Commits) -> Vec<v1::SequenceRange> {
-        let mut stored = RangeInclusiveSet::new();
-        for _ in 0..2 {
-            if self.committing.0 <= commits.done {
-                let next = (commits.needed, std::mem::take(&mut self.unacknowledged));
-                stored.extend(std::mem::replace(&mut self.committing, next).1);
-            }
-        }
-        on_the_wire(&stored)
-    }
-}
-
-fn on_the_wire(runs: &RangeInclusiveSet<u64>) -> Vec<v1::SequenceRange> {
-    runs.iter().map(|run| v1::SequenceRange { first: *run.start(), last: *run.end() }).collect()
 }
 
 fn not_ahead(time: Time, now: Time) -> Result<(), String> {
@@ -310,24 +285,15 @@ mod tests {
     }
 
     #[test]
-    fn a_report_is_acknowledged_only_once_it_is_stored_and_is_never_stored_twice() {
-        let mut link = opened();
-        let acknowledged = |link: &mut Link, done, needed| {
-            let message = link.tick(at(0.0), Commits { done, needed }, &mut Outcome::default()).unwrap_or_default();
-            Vec::from_iter(message.acknowledged.iter().flat_map(|run| run.first..=run.last))
-        };
-        link.recall(vec![v1::SequenceRange { first: 0, last: 0 }]);
-        assert_eq!([0, 1].map(|sequence| hear(&mut link, sequence, 0.0, 0.0).reports.len()), [0, 1]);
-        assert!(acknowledged(&mut link, 4, 5).is_empty());
-        hear(&mut link, 2, 0.0, 0.0);
-        assert!(acknowledged(&mut link, 4, 6).is_empty());
-        assert_eq!(acknowledged(&mut link, 5, 6), [0, 1]);
-
-        let reports = vec![v1::Report::new(3, at(0.0), &Content::Offline)];
-        let mut outcome = Outcome { is_unkept: true, ..Outcome::default() };
-        link.take(v1::Batch { reports, ..Default::default() }, at(0.0), &mut outcome);
-        assert_eq!((outcome.reports.len(), acknowledged(&mut link, 6, 6)), (1, vec![2]));
-        assert_eq!(hear(&mut link, 3, 0.0, 0.0).reports.len(), 1);
+    fn an_earlier_boot_has_its_own_numbers_and_leaves_the_status_alone() {
+        let (mut link, mut outcome) = (opened(), Outcome::default());
+        hear(&mut link, 0, 1.0, 1.0);
+        assert!(link.ledger(Some(7)).is_none() && link.add_earlier(Ledger::new(7)));
+        let reports = vec![v1::Report::new(0, at(1.1), &Content::Offline); 2];
+        link.take(v1::Batch { reports, boot_id: Some(7), ..Default::default() }, at(1.1), &mut outcome);
+        assert_eq!((outcome.reports.len(), outcome.status), (1, None));
+        let message = link.tick(at(1.2), Commits::default(), &mut outcome).unwrap();
+        assert_eq!(message.earlier, [v1::Receipt { boot_id: 7, acknowledged: message.acknowledged }]);
     }
 
     proptest! {

@@ -11,6 +11,7 @@ mod history;
 mod ingest;
 mod intake;
 mod keeper;
+mod ledger;
 mod link;
 mod recorder;
 mod spans;

@@ -57,6 +57,10 @@ impl Recorder {
         self.queue.lock().sealed_bytes < MAX_WAITING_BYTES
     }
 
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.queue.lock().sealed.len() <= 1
+    }
+
     pub(super) fn commits(&self) -> Commits {
         let Queue { open, sealed, committed, .. } = &*self.queue.lock();
         Commits { done: *committed, needed: committed + sealed.len() as u64 + u64::from(!open.is_empty()) }
