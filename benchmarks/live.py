@@ -30,10 +30,12 @@ def started(*command: Word, log: Path) -> Iterator[subprocess.Popen[str]]:
 
 
 @contextmanager
-def serving(bench: Bench, scene: Path) -> Iterator[tuple[subprocess.Popen[str], str]]:
+def serving(bench: Bench, scene: Path, *words: Word) -> Iterator[tuple[subprocess.Popen[str], str]]:
     """A server for a scene's nodes, and its address."""
     log = bench.scratch / "serve.log"
-    with started(bench.fusion, "serve", "--nodes", scene / "nodes.csv", "--listen", "127.0.0.1:0", log=log) as server:
+    with started(
+        bench.fusion, "serve", "--nodes", scene / "nodes.csv", "--listen", "127.0.0.1:0", *words, log=log
+    ) as server:
         while "gRPC on " not in (text := log.read_text()):
             if server.poll() is not None:
                 raise SystemExit(text)

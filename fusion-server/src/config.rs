@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
-use tyto_common::program;
 use tyto_common::site::{NodesFile, Site};
 use tyto_engine::{Association, Decibels, Filter, Ranging};
+use tyto_rules::{Rule, Zone};
 
+use crate::alerts;
+use crate::delivery::{self, MqttTable, WebhookTable};
 use crate::store::Retention;
 use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
@@ -41,6 +43,15 @@ pub(crate) struct ConfigFile {
     /// By label, or `default`.
     #[serde(default)]
     source_level_db: HashMap<String, f64>,
+    pub(crate) timezone: Option<String>,
+    #[serde(default)]
+    pub(crate) rule: Vec<Rule>,
+    #[serde(default)]
+    pub(crate) zone: Vec<Zone>,
+    #[serde(default)]
+    pub(crate) webhook: Vec<WebhookTable>,
+    #[serde(default)]
+    pub(crate) mqtt: Vec<MqttTable>,
 }
 
 /// The options that `serve` and `replay` share, so that a replay gives what the live run gave.
@@ -113,6 +124,7 @@ pub struct Setup {
 pub(crate) struct Resolved {
     pub(crate) setup: Setup,
     pub(crate) file: ConfigFile,
+    pub(crate) alerting: alerts::Settings,
     /// The nodes file, to be changed and written back.
     pub(crate) nodes_file: NodesFile,
     /// The files that were read.
@@ -149,7 +161,7 @@ impl SiteArgs {
     }
 
     pub(crate) fn resolve(&self) -> anyhow::Result<Resolved> {
-        let mut file: ConfigFile = self.config.as_deref().map(program::read_toml).transpose()?.unwrap_or_default();
+        let mut file: ConfigFile = self.config.as_deref().map(delivery::read_config).transpose()?.unwrap_or_default();
         let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let nodes = self.nodes.clone().or(file.nodes.as_ref().map(|nodes| folder.join(nodes)));
         file.weather = file.weather.map(|weather| folder.join(weather));
@@ -162,11 +174,12 @@ impl SiteArgs {
         let mut setup = Setup { site: nodes_file.site.clone(), air: stated, ..Setup::default() };
         setup.locating.weather = air.weather;
         (setup.tracking.wave_speed_mps, setup.tracking.wind_mps) = (air.wave_speed_mps, air.wind_mps);
-        setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor)
-            .with_context(|| self.config.clone().unwrap_or_default().display().to_string())?;
+        let named = || self.config.clone().unwrap_or_default().display().to_string();
+        setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor).with_context(named)?;
+        let alerting = alerts::Settings::take_from(&mut file).with_context(named)?;
         setup.tracking.association = self.association.unwrap_or_default();
         setup.tracking.filter = self.filter.unwrap_or_default();
         setup.tracking.ranging = self.ranging(&file, &setup.site)?;
-        Ok(Resolved { setup, file, nodes_file, inputs: self.config.iter().cloned().chain(nodes).collect() })
+        Ok(Resolved { setup, file, alerting, nodes_file, inputs: self.config.iter().cloned().chain(nodes).collect() })
     }
 }

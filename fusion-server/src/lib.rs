@@ -1,9 +1,11 @@
 //! The Tyto server: turns the nodes' reports into tracks and events.
 
+mod alerts;
 mod calibrate;
 mod change;
 mod cli;
 mod config;
+mod delivery;
 mod export;
 mod http;
 mod live;
@@ -22,4 +24,5 @@ pub use cli::Cli;
 pub use config::Setup;
 pub use live::Server;
 pub use store::{Retention, Store};
+pub use tyto_rules::{DEAF_NODE, Rule};
 pub use weather::StatedAir;

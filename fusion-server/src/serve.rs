@@ -50,6 +50,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     let store = open_store(args.data.or(resolved.file.data), address.port())?;
     let mut server = Server::bind(resolved.setup, address, store)?;
+    server.alerting = resolved.alerting;
     let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
     if let Some(path) = args.weather.or(resolved.file.weather) {
         let (intake, mut seen) = (server.intake(), modified(&path));

@@ -1,9 +1,10 @@
 //! `tyto-fusion watch`: a server's updates as JSON Lines.
 
 use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use tonic::Status;
 use tyto_proto::{DEFAULT_ADDRESS, ServerUrl, cause_of, v1};
 
@@ -25,12 +26,33 @@ pub(crate) struct Args {
     /// Only the sounds with one of these labels
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     label: Vec<String>,
+    /// Keeps in this file how far it has come, and starts with the events and alerts that came since
+    #[arg(long, value_name = "FILE")]
+    cursor: Option<PathBuf>,
+}
+
+fn read_cursor(path: &Path) -> anyhow::Result<Option<v1::Cursor>> {
+    if !path.try_exists()? {
+        return Ok(None);
+    }
+    let text = std::fs::read_to_string(path)?;
+    let [events, alerts] = serde_json::from_str(&text).context("this is not a cursor that watch wrote")?;
+    Ok(Some(v1::Cursor { events, alerts }))
+}
+
+/// The file is whole at every moment.
+fn write_cursor(path: &Path, v1::Cursor { events, alerts }: v1::Cursor) -> io::Result<()> {
+    let draft = path.with_added_extension(format!("{}.new", std::process::id()));
+    std::fs::write(&draft, format!("[{events}, {alerts}]\n"))?;
+    std::fs::rename(draft, path)
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(Args { server, area, label: labels }: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(Args { server, area, label: labels, cursor: file }: Args) -> anyhow::Result<()> {
     let area = area.map(|[min_x_m, min_y_m, max_x_m, max_y_m]| v1::Area { min_x_m, min_y_m, max_x_m, max_y_m });
-    let (request, began) = (v1::WatchRequest { area, labels }, tokio::time::Instant::now());
+    let named = || file.clone().unwrap_or_default().display().to_string();
+    let mut resume = file.as_deref().map(read_cursor).transpose().with_context(named)?.flatten();
+    let (request, began) = (v1::WatchRequest { area, labels, resume }, tokio::time::Instant::now());
     let mut updates = loop {
         match server.watch(request.clone()).await {
             Ok(updates) => break updates,
@@ -46,8 +68,12 @@ pub(crate) async fn run(Args { server, area, label: labels }: Args) -> anyhow::R
             tracing::warn!("the output was read too slowly, so some rows of tracks are missing");
         }
         update.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let reached = update.cursor.filter(|&cursor| resume.replace(cursor) != Some(cursor));
         lines(update).try_for_each(|line| writeln!(output, "{line}"))?;
         output.flush()?;
+        if let Some((path, cursor)) = file.as_deref().zip(reached) {
+            write_cursor(path, cursor).with_context(named)?;
+        }
     }
     bail!("the server at {server} has stopped")
 }

@@ -1,7 +1,6 @@
 //! What the server stores, and what can be had back.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
@@ -13,8 +12,7 @@ use tyto_common::report::{Bearing, Content, Label, Onset, Report, Sound};
 use tyto_common::time::Time;
 use tyto_proto::v1;
 
-use crate::process::Process;
-use crate::site::{SQUARE, Server, Site, WALKER, browser, call, free_address, number, soon};
+use crate::site::{SQUARE, Server, Site, WALKER, call, free_address, number, soon};
 use crate::talker::Talker;
 
 const NO_AUDIO: &str = "audio = false\n";
@@ -179,37 +177,21 @@ async fn a_replay_of_an_export_gives_the_live_tracks_through_outages_edits_and_a
     overruled.log.after("leave out --nodes");
 }
 
-/// Waits for the console to be told something that passes a test.
-fn notices(server: &Server, passes: impl Fn(&str) -> bool) {
-    let stream = browser().get(format!("{}/api/live", server.console)).call().unwrap().into_body().into_reader();
-    let messages = BufReader::new(stream).lines().map(Result::unwrap);
-    let mut messages = messages.filter_map(|line| line.strip_prefix("data: ")?.parse::<Value>().ok());
-    assert!(messages.any(|message| passes(&message["notices"].to_string())));
-}
-
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn while_the_disk_takes_nothing_tracking_goes_on_and_nothing_is_acknowledged_or_lost() {
     let site = Site::new(80, &[NO_AUDIO, SQUARE, "[[source]]\npath_m = [[8, 12], [24, 18]]\nspeed_mps = 0.2\n"]);
-    // With that signal ignored, a write past the limit on files fails as one to a full disk does.
-    let plain = crate::process::tyto("fusion serve --nodes nodes.csv --listen 127.0.0.1:0 --data data", site.folder());
-    let mut command = std::process::Command::new("sh");
-    command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(plain.get_program()).args(plain.get_args());
-    let server = site.watching(Process::start(command.current_dir(site.folder())));
-    let limit_files = |bytes| {
-        let limits = Some((bytes, rlimit::INFINITY));
-        rlimit::prlimit(server.serve.id().cast_signed(), rlimit::Resource::FSIZE, limits, None).unwrap();
-    };
-    limit_files(0);
+    let server = site.serve_on_small_disk("--listen 127.0.0.1:0");
+    server.set_disk_full(true);
     let talker = Talker::new(&server.address, "stray");
     talker.say(now(), numbered);
     let _load = site.start(&format!("sim load . --server {}", server.address));
-    notices(&server, |notices| notices.contains("The history cannot be written"));
+    server.notices(|notices| notices.contains("The history cannot be written"));
     let track = server.track_after(now().plus_seconds(3.0));
     assert!(talker.acknowledged().is_empty());
 
-    limit_files(rlimit::INFINITY);
-    notices(&server, |notices| !notices.contains("history"));
+    server.set_disk_full(false);
+    server.notices(|notices| !notices.contains("history"));
     talker.delivered().await;
     assert_eq!(numbers_of(&stored_reports(&site), "stray"), [0]);
     assert!(rows(&server.console, "tracks?limit=0").contains(&track));

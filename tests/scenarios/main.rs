@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
 mod capture;
 mod clients;
 mod faults;

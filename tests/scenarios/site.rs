@@ -1,5 +1,6 @@
 //! A simulated site in a temporary folder, with its server and nodes.
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -70,6 +71,16 @@ impl Site {
         self.watching(self.start(&format!("fusion serve --nodes nodes.csv {words}")))
     }
 
+    /// A server in the folder `data`, for [`Server::set_disk_full`].
+    #[cfg(target_os = "linux")]
+    pub(crate) fn serve_on_small_disk(&self, words: &str) -> Server {
+        // With that signal ignored, a write past the limit on files fails as one to a full disk does.
+        let plain = tyto(&format!("fusion serve --nodes nodes.csv --data data {words}"), self.folder());
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(plain.get_program()).args(plain.get_args());
+        self.watching(Process::start(command.current_dir(self.folder())))
+    }
+
     /// Returns once `watch` has seen a node.
     pub(crate) fn watching(&self, serve: Process) -> Server {
         let address = serve.log.after("gRPC on ");
@@ -117,6 +128,20 @@ impl Server {
     /// As in `call("GET", "/api/site", "")`.
     pub(crate) fn call(&self, method: &str, path: &str, body: &str) -> (u16, String) {
         call(method, &format!("{}{path}", self.console), body)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn set_disk_full(&self, is_full: bool) {
+        let limits = Some((if is_full { 0 } else { rlimit::INFINITY }, rlimit::INFINITY));
+        rlimit::prlimit(self.serve.id().cast_signed(), rlimit::Resource::FSIZE, limits, None).unwrap();
+    }
+
+    /// Waits for the console to be told something that passes a test.
+    pub(crate) fn notices(&self, passes: impl Fn(&str) -> bool) {
+        let stream = browser().get(format!("{}/api/live", self.console)).call().unwrap().into_body().into_reader();
+        let messages = BufReader::new(stream).lines().map(Result::unwrap);
+        let mut messages = messages.filter_map(|line| line.strip_prefix("data: ")?.parse::<Value>().ok());
+        assert!(messages.any(|message| passes(&message["notices"].to_string())));
     }
 
     /// Waits for a track that is heard after `time`.

@@ -4,6 +4,7 @@ pub(crate) mod documents;
 mod files;
 mod guard;
 pub(crate) mod history;
+pub(crate) mod metrics;
 pub(crate) mod site;
 pub(crate) mod stream;
 

@@ -9,11 +9,13 @@ use tyto_common::event::Event;
 use tyto_common::geo::Anchor;
 use tyto_common::report::Name;
 use tyto_common::site::{Node, Site};
+use tyto_common::time::Time;
 use tyto_common::track::Fix;
 use tyto_engine::Step;
 use tyto_proto::v1::{self, NodeStatus};
 
 use super::Activity;
+use crate::alerts::Inbox;
 
 /// A client that is this many posts behind, three to six seconds, gets a fresh snapshot instead.
 const MAX_LAG_POSTS: usize = 32;
@@ -42,6 +44,28 @@ pub(super) struct Post {
     pub(super) update: v1::Update,
 }
 
+type Posts = broadcast::Receiver<Arc<Post>>;
+
+/// Where a client's snapshot starts from.
+#[derive(Clone, Copy)]
+pub(super) enum Start {
+    Afresh,
+    /// It asks for what came after this cursor.
+    Resumed(v1::Cursor),
+    /// It fell behind after this one.
+    Lagged(v1::Cursor),
+}
+
+/// The counts that `/metrics` gives.
+pub(crate) struct Figures {
+    /// Offline, deaf and listening.
+    pub(crate) nodes: [u64; 3],
+    /// That of the last step.
+    pub(crate) time: Time,
+    pub(crate) tracks: u64,
+    pub(crate) open_alerts: u64,
+}
+
 struct NodeEntry {
     /// Its row of the nodes file.
     listed: Option<Node>,
@@ -55,6 +79,10 @@ struct State {
     events: VecDeque<v1::Event>,
     /// The latest revision of each, in order of cursor.
     alerts: Vec<v1::Alert>,
+    /// Up to this cursor, only the store has every alert.
+    forgotten_alerts: u64,
+    /// For the alert rules: whether each node now listens.
+    status_changes: Vec<(Name, bool)>,
     nodes: BTreeMap<Name, NodeEntry>,
     /// They go out with the next step.
     changed_nodes: BTreeSet<Name>,
@@ -63,8 +91,9 @@ struct State {
 }
 
 /// Where the workers and the links post, and clients read. Nobody holds its lock while waiting for anything.
-pub(super) struct Board {
-    pub(super) activity: Arc<Activity>,
+pub(crate) struct Board {
+    pub(crate) activity: Arc<Activity>,
+    pub(crate) inbox: Inbox,
     anchor: Option<Anchor>,
     state: Mutex<State>,
     posts: broadcast::Sender<Arc<Post>>,
@@ -94,12 +123,15 @@ impl Board {
             last_step: Arc::new(Post { update: v1::Update::default() }),
             events: VecDeque::new(),
             alerts: Vec::new(),
+            forgotten_alerts: 0,
+            status_changes: Vec::new(),
             nodes: site.nodes.iter().map(|node| (node.name.clone(), NodeEntry::new(Some(node.clone())))).collect(),
             changed_nodes: BTreeSet::new(),
             offered_labels: None,
         };
         Self {
             activity: Arc::default(),
+            inbox: Inbox::new(site),
             anchor: site.anchor,
             state: Mutex::new(state),
             posts: broadcast::Sender::new(MAX_LAG_POSTS),
@@ -114,6 +146,7 @@ impl Board {
     }
 
     pub(super) fn post_step(&self, step: &Step) {
+        self.inbox.take_tracks(&step.tracks);
         let mut update = v1::Update {
             time_ns: step.time.nanos(),
             tracks: step.tracks.iter().map(|track| v1::Track::new(track, self.anchor)).collect(),
@@ -136,6 +169,7 @@ impl Board {
         if events.is_empty() {
             return Vec::new();
         }
+        self.inbox.take_events(events);
         let state = &mut *self.state.lock();
         let stamped = |event| {
             state.cursor.events += 1;
@@ -150,35 +184,52 @@ impl Board {
     }
 
     /// They must come in order of cursor.
-    #[allow(dead_code)]
     pub(crate) fn post_alerts(&self, alerts: Vec<v1::Alert>) {
+        let revised: HashSet<_> = alerts.iter().map(|alert| alert.id).collect();
         let state = &mut *self.state.lock();
-        for alert in &alerts {
-            state.cursor.alerts = alert.cursor;
-            state.alerts.retain(|kept| kept.id != alert.id);
-            if state.alerts.len() >= KEPT_ALERTS {
-                let older = &state.alerts[..KEPT_ALERTS - LATEST_ALERTS];
-                state.alerts.remove(older.iter().position(|kept| kept.state() != v1::AlertState::Open).unwrap_or(0));
-            }
-            state.alerts.push(alert.clone());
+        state.alerts.retain(|kept| !revised.contains(&kept.id));
+        state.alerts.extend(alerts.iter().cloned());
+        state.cursor.alerts = alerts.last().map_or(state.cursor.alerts, |alert| alert.cursor);
+        for spares_open in [true, false] {
+            let (excess, older) =
+                [KEPT_ALERTS, LATEST_ALERTS].map(|count| state.alerts.len().saturating_sub(count)).into();
+            let gone = state.alerts.extract_if(..older, |alert| !spares_open || alert.state() != v1::AlertState::Open);
+            state.forgotten_alerts = gone.take(excess).map(|alert| alert.cursor).fold(state.forgotten_alerts, u64::max);
         }
         self.post(state, v1::Update { time_ns: state.last_step.update.time_ns, alerts, ..v1::Update::default() });
     }
 
-    /// The present state, and every post after it. A client that lagged names the last cursor that it saw.
-    pub(super) fn subscribe(&self, seen: Option<v1::Cursor>) -> (Post, broadcast::Receiver<Arc<Post>>) {
+    /// Takes some of an earlier run's alerts, and the last cursor of them all.
+    pub(crate) fn resume_alerts(&self, alerts: Vec<v1::Alert>, cursor: u64) {
+        self.post_alerts(alerts);
+        let mut state = self.state.lock();
+        (state.cursor.alerts, state.forgotten_alerts) = (cursor, cursor);
+    }
+
+    /// The present state, and every post after it.
+    ///
+    /// A client that has missed more than the board remembers gets only the time, and the cursor up to which it must
+    /// first read the store.
+    pub(super) fn subscribe(&self, start: Start) -> Result<(Post, Posts), (i64, v1::Cursor)> {
         let state = self.state.lock();
         let step = &state.last_step.update;
-        let missed = state.events.iter().filter(|event| seen.is_some_and(|seen| event.cursor > seen.events));
+        let seen = match start {
+            Start::Afresh => state.cursor,
+            Start::Resumed(seen) | Start::Lagged(seen) => seen,
+        };
+        let (events, alerts) = (state.cursor.events - state.events.len() as u64, state.forgotten_alerts);
+        if seen.events < events || seen.alerts < alerts {
+            return Err((step.time_ns, v1::Cursor { events, alerts }));
+        }
+        let missed = state.events.iter().filter(|event| event.cursor > seen.events);
         let alerts = state.alerts.iter().zip((0..state.alerts.len()).rev()).filter(|&(alert, age)| {
-            age < LATEST_ALERTS
-                || alert.state() == v1::AlertState::Open
-                || seen.is_some_and(|seen| alert.cursor > seen.alerts)
+            let is_current = age < LATEST_ALERTS || alert.state() == v1::AlertState::Open;
+            alert.cursor > seen.alerts || is_current && !matches!(start, Start::Resumed(_))
         });
         let update = v1::Update {
             time_ns: step.time_ns,
             snapshot: true,
-            lagged: seen.is_some(),
+            lagged: matches!(start, Start::Lagged(_)),
             tracks: step.tracks.clone(),
             events: missed.cloned().collect(),
             alerts: alerts.map(|(alert, _)| alert.clone()).collect(),
@@ -187,11 +238,12 @@ impl Board {
             lone_bearings: step.lone_bearings.clone(),
             warnings: Vec::new(),
         };
-        (Post { update }, self.posts.subscribe())
+        Ok((Post { update }, self.posts.subscribe()))
     }
 
     /// The nodes have been edited. The anchor stays.
     pub(super) fn set_site(&self, site: &Site) {
+        self.inbox.take_site(site);
         let State { nodes, changed_nodes, .. } = &mut *self.state.lock();
         let listed: BTreeMap<_, _> = site.nodes.iter().map(|node| (&node.name, node)).collect();
         for &name in listed.keys() {
@@ -222,6 +274,27 @@ impl Board {
             self.activity.forget(node);
         }
         self.change_node(node, |entry| entry.status = status);
+        self.state.lock().status_changes.push((node.clone(), status == NodeStatus::Listening));
+    }
+
+    pub(crate) fn take_status_changes(&self) -> Vec<(Name, bool)> {
+        std::mem::take(&mut self.state.lock().status_changes)
+    }
+
+    pub(crate) fn anchor(&self) -> Option<Anchor> {
+        self.anchor
+    }
+
+    pub(crate) fn figures(&self) -> Figures {
+        let state = self.state.lock();
+        let (step, statuses) =
+            (&state.last_step.update, [NodeStatus::Offline, NodeStatus::Deaf, NodeStatus::Listening]);
+        Figures {
+            nodes: statuses.map(|status| state.nodes.values().filter(|entry| entry.status == status).count() as u64),
+            time: Time::from_nanos(step.time_ns),
+            tracks: step.tracks.iter().filter(|track| track.fix.is_some()).count() as u64,
+            open_alerts: state.alerts.iter().filter(|alert| alert.state() == v1::AlertState::Open).count() as u64,
+        }
     }
 
     pub(super) fn set_problem(&self, node: &Name, concern: Concern, problem: Option<String>) {
@@ -239,15 +312,13 @@ impl Board {
     }
 
     /// Whether nodes have connected, and none of them has offered this label, which is in lower case.
-    pub(super) fn lacks_label(&self, label: &str) -> bool {
+    pub(crate) fn lacks_label(&self, label: &str) -> bool {
         self.state.lock().offered_labels.as_ref().is_some_and(|offered| !offered.contains(label))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tyto_common::time::Time;
-
     use super::*;
 
     fn event(id: &str) -> Event {
@@ -260,15 +331,28 @@ mod tests {
     fn a_client_that_stops_reading_holds_up_nobody_and_misses_no_event() {
         let board = Board::new(&Site::default());
         board.post_events(&[event("before")]);
-        let (first, mut posts) = board.subscribe(None);
+        let (first, mut posts) = board.subscribe(Start::Afresh).unwrap();
         assert!(first.update.snapshot && !first.update.lagged && first.update.events.is_empty());
 
         board.post_events(&[event("missed")]);
         (0..10 * MAX_LAG_POSTS).for_each(|_| board.post_step(&Step::default()));
         assert!(matches!(posts.try_recv(), Err(broadcast::error::TryRecvError::Lagged(_))));
-        let (fresh, _) = board.subscribe(first.update.cursor);
+        let (fresh, _) = board.subscribe(Start::Lagged(first.update.cursor.unwrap())).unwrap();
         assert!(fresh.update.snapshot && fresh.update.lagged);
         assert_eq!(fresh.update.events.iter().map(|event| &event.id).collect::<Vec<_>>(), ["missed"]);
+    }
+
+    #[test]
+    fn open_alerts_outlast_the_others_and_a_client_that_missed_any_is_sent_to_the_store() {
+        let board = Board::new(&Site::default());
+        let before = board.subscribe(Start::Afresh).unwrap().0.update.cursor.unwrap();
+        let state = |id| if id == 1 { v1::AlertState::Open } else { v1::AlertState::False }.into();
+        let alert = |id| v1::Alert { id, cursor: id, state: state(id), ..v1::Alert::default() };
+        board.post_alerts((1..=KEPT_ALERTS as u64 + 5).map(alert).collect());
+        assert_eq!(board.subscribe(Start::Afresh).unwrap().0.update.alerts[0].id, 1);
+        let (_, forgotten) = board.subscribe(Start::Resumed(before)).err().unwrap();
+        assert_eq!(forgotten.alerts, 6);
+        assert_eq!(board.subscribe(Start::Resumed(forgotten)).unwrap().0.update.alerts.len(), KEPT_ALERTS - 1);
     }
 
     #[test]
@@ -277,7 +361,7 @@ mod tests {
         for (status, nodes) in [(NodeStatus::Listening, 1), (NodeStatus::Offline, 0)] {
             board.set_status(&name, status);
             board.post_step(&Step::default());
-            assert_eq!(board.subscribe(None).0.update.nodes.len(), nodes);
+            assert_eq!(board.subscribe(Start::Afresh).unwrap().0.update.nodes.len(), nodes);
         }
     }
 }

@@ -103,6 +103,7 @@ impl Service {
     /// Call it with the node's link locked, so that what two of its connections say stays in order.
     fn pass_on(&self, node: &Name, link: &mut Link, outcome: &mut Outcome) {
         self.intake.take(link, outcome);
+        self.board.inbox.take_reports(&outcome.reports);
         self.board.activity.note_reports(node, &outcome.reports);
         outcome.reports.clear();
         for (concern, problem) in outcome.problems.drain(..) {

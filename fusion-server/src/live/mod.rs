@@ -30,11 +30,12 @@ use tyto_proto::v1::fusion_server::FusionServer;
 use tyto_proto::v1::history_server::HistoryServer;
 use tyto_proto::v1::ingest_server::IngestServer;
 
+use crate::alerts::{self, Alerts};
 use crate::config::Setup;
 use crate::http;
 use crate::store::Store;
 pub(crate) use activity::Activity;
-use board::Board;
+pub(crate) use board::Board;
 pub(crate) use intake::Intake;
 pub(crate) use keeper::Keeper;
 pub(crate) use spans::LONGEST_SPAN;
@@ -59,6 +60,7 @@ pub struct Server {
     keeper: Keeper,
     workers: Workers,
     store: Arc<Store>,
+    pub(crate) alerting: alerts::Settings,
 }
 
 fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -97,6 +99,7 @@ impl Server {
             keeper,
             workers,
             store,
+            alerting: alerts::Settings::default(),
         })
     }
 
@@ -123,12 +126,15 @@ impl Server {
     /// Serves until it is dropped, or fails.
     pub async fn run(mut self) -> anyhow::Result<()> {
         let ingest = IngestServer::new(ingest::Service::new(self.board.clone(), self.workers.intake()));
-        let service = Arc::new(api::Service::new(self.board.clone(), self.workers.intake()));
+        let service = Arc::new(api::Service::new(self.board.clone(), self.workers.intake(), self.store.clone()));
         let routes = http::stream::router(service.clone(), self.board.activity.clone());
         let routes = routes.merge(http::documents::router(self.store.clone()));
         let history = Arc::new(history::Service::new(self.store.clone()));
         let routes = routes.merge(http::history::router(history.clone()));
         let routes = routes.merge(http::site::router(self.keeper, self.store.clone()));
+        let (alerts, alerts_stopped) = Alerts::start(self.alerting, self.board.clone(), self.store.clone())?;
+        let routes = routes.merge(alerts::routes::router(alerts.clone()));
+        let routes = routes.merge(http::metrics::router(self.board.clone(), alerts.clone()));
         let console = async {
             let Some(listener) = self.console else { return std::future::pending().await };
             axum::serve(listener, http::console(routes)).await
@@ -156,6 +162,7 @@ impl Server {
         tokio::select! {
             served = serving => Ok(served?),
             served = console => Ok(served?),
+            _ = alerts_stopped => anyhow::bail!("the alert rules have stopped"),
             () = self.workers.failed() => anyhow::bail!("the tracker, the locator or the recorder has stopped"),
         }
     }

@@ -36,7 +36,7 @@ fn follow<Id: Clone + PartialEq>(followed: &mut VecDeque<Id>, id: &Id, passes: b
 }
 
 impl View {
-    pub(super) fn new(v1::WatchRequest { area, labels }: v1::WatchRequest) -> Result<Self, String> {
+    pub(super) fn new(v1::WatchRequest { area, labels, .. }: v1::WatchRequest) -> Result<Self, String> {
         if area.is_some_and(|area| !(area.min_x_m <= area.max_x_m && area.min_y_m <= area.max_y_m)) {
             return Err("the area's edges must be numbers, with west not beyond east and south not beyond north".into());
         }
@@ -122,7 +122,8 @@ mod tests {
 
     fn view(labels: &[&str]) -> View {
         let area = Some(v1::Area { min_x_m: 0.0, min_y_m: 0.0, max_x_m: 10.0, max_y_m: 10.0 });
-        View::new(v1::WatchRequest { area, labels: labels.iter().map(|&label| label.into()).collect() }).unwrap()
+        View::new(v1::WatchRequest { area, labels: labels.iter().map(|&label| label.into()).collect(), resume: None })
+            .unwrap()
     }
 
     fn at(x_m: f64) -> Option<v1::Fix> {

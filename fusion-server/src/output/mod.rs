@@ -9,7 +9,7 @@ mod sheet;
 
 pub(crate) use alert::AlertRecord;
 pub(crate) use directions::Directions;
-pub(crate) use lines::lines;
+pub(crate) use lines::{alert, lines};
 pub(crate) use observation::observation_lines;
 pub(crate) use record::Record;
 pub(crate) use sheet::{Sheet, create, is_geojson};

@@ -29,11 +29,13 @@ CREATE TABLE events (cursor INTEGER PRIMARY KEY, id TEXT NOT NULL, time_ns INTEG
 CREATE INDEX events_by_id ON events (id);
 CREATE INDEX events_by_time ON events (time_ns);
 
--- The latest revision of each tyto.v1.Alert.
+-- The latest revision of each tyto.v1.Alert, and whether it is open or ongoing.
 CREATE TABLE alerts (
-    id INTEGER PRIMARY KEY, cursor INTEGER NOT NULL, time_ns INTEGER NOT NULL, body BLOB NOT NULL
+    id INTEGER PRIMARY KEY, cursor INTEGER NOT NULL, time_ns INTEGER NOT NULL, body BLOB NOT NULL,
+    is_unsettled INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX alerts_by_cursor ON alerts (cursor);
+CREATE INDEX unsettled_alerts ON alerts (cursor) WHERE is_unsettled;
 CREATE INDEX alerts_by_time ON alerts (time_ns);
 
 -- The alerts that have yet to reach a webhook or a broker.

@@ -55,6 +55,13 @@ fn reader(folder: &Path) -> rusqlite::Result<FairMutex<Connection>> {
     Connection::open_with_flags(folder.join(FILE_NAME), flags).map(FairMutex::new)
 }
 
+/// A column that holds a message.
+pub(crate) fn decoded<M: prost::Message + Default>(row: &rusqlite::Row, column: usize) -> rusqlite::Result<M> {
+    let damaged =
+        |error| rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Blob, Box::new(error));
+    M::decode(row.get_ref(column)?.as_blob()?).map_err(damaged)
+}
+
 impl Store {
     /// Opens the store in a folder, making either if need be. Only one server may have it at a time.
     pub fn open(folder: &Path) -> anyhow::Result<Arc<Self>> {

@@ -16,7 +16,7 @@ use tyto_common::program::now;
 use tyto_common::time::Time;
 use tyto_common::track::{Track, TrackStatus};
 use tyto_edge::{Format, Hearing, Naming, Node};
-use tyto_fusion::{Server, Setup, Store};
+use tyto_fusion::{DEAF_NODE, Rule, Server, Setup, Store};
 use tyto_proto::{ServerUrl, v1};
 use tyto_scene::{Renderer, Scene, Scorer, World};
 
@@ -40,11 +40,12 @@ pub(crate) struct Arguments {
 #[tokio::main]
 pub(crate) async fn run(arguments: &Arguments) -> Result<()> {
     let world = Scene::built_in("demo")?.world(arguments.seed);
-    let mut server = Server::bind(
-        Setup { site: world.site(), ..Setup::default() },
-        (Ipv4Addr::LOCALHOST, 0).into(),
-        Store::temporary()?,
-    )?;
+    let (setup, store) = (Setup { site: world.site(), ..Setup::default() }, Store::temporary()?);
+    // The demo's nodes know other labels than those of the usual rules.
+    let mut rules = vec![Rule::on("gunshot", &["gunshot"]), Rule::on("drone", &["drone"])];
+    rules.extend(Rule::defaults().into_iter().filter(|rule| rule.labels == [DEAF_NODE]));
+    store.put_document("rules", &rules)?;
+    let mut server = Server::bind(setup, (Ipv4Addr::LOCALHOST, 0).into(), store)?;
     let url: ServerUrl = server.address().to_string().parse().map_err(|cause: String| anyhow!(cause))?;
     tracing::info!("to follow it from another terminal: tyto-fusion watch --server {url}");
     writeln!(io::stdout(), "The console is at http://{}", server.open_console(None)?)?;

@@ -2,6 +2,7 @@
 
 mod script;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use tyto_common::report::{Content, Name, REPORT_PERIOD};
 use tyto_common::time::Time;
 use tyto_proto::{DEFAULT_ADDRESS, ServerUrl, cause_of, v1};
 
-use script::Scripts;
+use script::{Rows, Scripts};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// So many connections are being made at once.
@@ -49,18 +50,18 @@ struct Call {
     replies: Streaming<v1::ServerMessage>,
 }
 
-async fn dial(server: ServerUrl, node: Name) -> Result<Call, Status> {
+async fn dial(server: ServerUrl, node: Name, labels: Vec<String>) -> Result<Call, Status> {
     let (messages, receiver) = mpsc::channel(1);
-    let _ = messages.try_send(v1::Hello { node: node.to_string(), boot_id: rand::random(), labels: vec![] }.into());
+    let _ = messages.try_send(v1::Hello { node: node.to_string(), boot_id: rand::random(), labels }.into());
     let replies = server.ingest().await?.stream_reports(ReceiverStream::new(receiver)).await?.into_inner();
     Ok(Call { node, messages, replies })
 }
 
-async fn dial_all(server: &ServerUrl, nodes: impl Iterator<Item = &Name>) -> Result<Vec<Call>> {
-    let (mut nodes, mut dialling, mut calls) = (nodes.cloned(), JoinSet::new(), Vec::new());
+async fn dial_all(server: &ServerUrl, nodes: &BTreeMap<Name, Rows>) -> Result<Vec<Call>> {
+    let (mut nodes, mut dialling, mut calls) = (nodes.iter(), JoinSet::new(), Vec::new());
     loop {
-        for node in nodes.by_ref().take(DIALLING - dialling.len()) {
-            dialling.spawn(dial(server.clone(), node));
+        for (node, rows) in nodes.by_ref().take(DIALLING - dialling.len()) {
+            dialling.spawn(dial(server.clone(), node.clone(), script::labels(rows)));
         }
         let Some(dialled) = dialling.join_next().await else { return Ok(calls) };
         calls.push(dialled?.map_err(|status| anyhow!("after {} nodes: {}", calls.len(), cause_of(&status)))?);
@@ -123,7 +124,7 @@ fn latencies_s(tallies: &[Tally], updates: &[(Time, Time)]) -> Vec<f64> {
 pub(crate) async fn run(Arguments { scene, server }: &Arguments) -> Result<()> {
     let Scripts { mut nodes, span: (first, last) } = Scripts::read(scene)?;
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let calls = dial_all(server, nodes.keys()).await.with_context(|| format!("cannot connect to {server}"))?;
+    let calls = dial_all(server, &nodes).await.with_context(|| format!("cannot connect to {server}"))?;
     let (ended, end) = oneshot::channel();
     let updates = tokio::spawn(subscribe(server.watch(Default::default()).await?, end));
     let start = (now() + SECOND / 2).ceil_to(SECOND);

@@ -1,6 +1,6 @@
 //! What each node of a folder says, with the empty reports that a file leaves out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -42,6 +42,17 @@ impl Scripts {
         }
         Ok(Self { nodes, span })
     }
+}
+
+/// The labels that a node's rows use.
+pub(super) fn labels(rows: &Rows) -> Vec<String> {
+    let labels = rows.iter().flat_map(|(_, content)| match content {
+        Content::Bearings(all) => all.iter().flat_map(|bearing| &bearing.sound.label).collect(),
+        Content::Onset(onset) => onset.sound.label.iter().collect(),
+        Content::Labels { labels, .. } => labels.iter().collect(),
+        Content::Offline => Vec::new(),
+    });
+    BTreeSet::from_iter(labels.map(|label| &*label.name)).into_iter().map(Into::into).collect()
 }
 
 /// The rows, with an empty report wherever a listening node would have sent one, and `Offline` at the end.
