@@ -33,14 +33,20 @@ def started(*command: Word, log: Path) -> Iterator[subprocess.Popen[str]]:
 def serving(bench: Bench, scene: Path, *words: Word) -> Iterator[tuple[subprocess.Popen[str], str]]:
     """A server for a scene's nodes, and its address."""
     log = bench.scratch / "serve.log"
-    with started(
-        bench.fusion, "serve", "--nodes", scene / "nodes.csv", "--listen", "127.0.0.1:0", *words, log=log
-    ) as server:
+    words = ("--nodes", scene / "nodes.csv", "--listen", "127.0.0.1:0", *words)
+    with started(bench.fusion, "serve", *words, log=log) as server:
         while "gRPC on " not in (text := log.read_text()):
             if server.poll() is not None:
                 raise SystemExit(text)
             time.sleep(0.05)
         yield server, text.split("gRPC on ")[1].split()[0]
+
+
+def usage(pid: int) -> tuple[float, float]:
+    """A running program's CPU time in seconds, and its peak memory in MiB."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    peak_kib = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), int(peak_kib) / 1024
 
 
 def play(bench: Bench, scene: Path) -> tuple[int, list[tuple[float, dict[str, Any]]]]:
@@ -110,13 +116,12 @@ def load(bench: Bench, nodes: int) -> None:
     with serving(bench, scene) as (server, address):
         began = time.monotonic()
         result = json.loads(run(bench.sim, "load", scene, "--server", address).output)
-        ticks = Path(f"/proc/{server.pid}/stat").read_text().split()[13:15]
-        cores = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") / (time.monotonic() - began)
-        peak_kib = Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+        cpu_s, peak_mib = usage(server.pid)
+        cores = cpu_s / (time.monotonic() - began)
     bench.show(f"{nodes} nodes: reports not acknowledged", result["sent"] - result["acknowledged"], at_most=0)
     bench.show(f"{nodes} nodes: 99th percentile of latency, s", result["p99_latency_s"], at_most=0.5)
     bench.show(f"{nodes} nodes: server's cores", cores)
-    bench.show(f"{nodes} nodes: server's peak memory, MiB", int(peak_kib) / 1024, at_most=2048)
+    bench.show(f"{nodes} nodes: server's peak memory, MiB", peak_mib, at_most=2048)
 
 
 def main() -> None:
