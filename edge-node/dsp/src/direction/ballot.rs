@@ -27,26 +27,32 @@ pub(super) struct Ballot<S: Simd> {
     pub vote: f32x16<S>,
 }
 
-/// A cell's fit, or for MUSIC that of the whole subspace in which it is one eigenvector.
+/// A cell's fit, or where `pool` is 1 that of the whole subspace in which it is one eigenvector.
 #[inline(always)]
-pub(super) fn pooled<S: Simd>(simd: S, method: Method, values: &[Lanes; SLOTS], slot: usize) -> f32x16<S> {
-    if method == Method::Music {
-        (values[0].get(simd) + values[1].get(simd)) + (values[2].get(simd) + values[3].get(simd))
-    } else {
-        values[slot].get(simd)
-    }
+pub(super) fn pooled<S: Simd>(simd: S, pool: Option<&Lanes>, values: &[Lanes; SLOTS], slot: usize) -> f32x16<S> {
+    let own = values[slot].get(simd);
+    let Some(pool) = pool else { return own };
+    let all = (values[0].get(simd) + values[1].get(simd)) + (values[2].get(simd) + values[3].get(simd));
+    pool.get(simd).mul_add(all - own, own)
 }
 
 impl<S: Simd> Ballot<S> {
     /// `least` is the cell's misfit to its best wave.
     #[inline(always)]
-    pub(super) fn new(simd: S, method: Method, fits: &[Lanes; SLOTS], slot: usize, least: &Lanes) -> Self {
-        let (own, fit) = (fits[slot].get(simd), pooled(simd, method, fits, slot));
+    pub(super) fn new(
+        simd: S,
+        method: Method,
+        pool: Option<&Lanes>,
+        fits: &[Lanes; SLOTS],
+        slot: usize,
+        least: &Lanes,
+    ) -> Self {
+        let (own, fit) = (fits[slot].get(simd), pooled(simd, pool, fits, slot));
         let misfit = misfit(fit);
         let nearness = (least.get(simd) / misfit).min(1.0);
-        let share = if method == Method::Music { own / (fit + TINY) } else { f32x16::splat(simd, 1.0) };
+        let share = if pool.is_some() { own / (fit + TINY) } else { f32x16::splat(simd, 1.0) };
         let vote = match method {
-            Method::Vote => nearness * nearness,
+            Method::Vote => nearness * nearness * share,
             Method::Music => nearness * share,
             Method::Srp | Method::Gcc | Method::Das => own,
         };

@@ -1,6 +1,6 @@
 //! Chooses and weighs the time-frequency cells that a search looks at. This is where the methods differ most.
 
-use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use fearless_simd::{Level, dispatch, f32x16, mask32x16, prelude::*};
 
 use super::floor::Floor;
 use super::subspace::Subspace;
@@ -19,6 +19,8 @@ const STEADY_WEIGHT: f32 = 0.03;
 const TONE_WEIGHT: f32 = 0.8;
 /// What a cell at the noise floor keeps of its weight. Many such cells can still show a faint source.
 const FLOOR_WEIGHT: f32 = 0.1;
+/// The weight of an eigenvector. A bin's share their vote, where its frames have one each.
+const POOLED_WEIGHT: f32 = 1.5;
 /// Weights are scaled as if this many more cells of full weight had voted for nothing, so that a few prove little.
 const DOUBTING_CELLS: f32 = 10.0;
 /// The methods that take every frame take this many sets of slots, which is a block.
@@ -37,10 +39,13 @@ pub(super) struct Cells {
     pub power: Vec<Lanes>,
     /// The frame that each came from.
     pub frame: Vec<Lanes>,
+    /// By set: 1 in the bins whose cells are eigenvectors, and so are judged together. Absent where there are none.
+    pools: Vec<Option<Lanes>>,
     /// By tile.
     recent: Vec<Lanes>,
     /// By microphone: the cell at hand.
     raw: Vec<ComplexLanes>,
+    whitened: Vec<ComplexLanes>,
     subspace: Subspace,
 }
 
@@ -57,6 +62,13 @@ impl Heard<'_> {
     #[inline(always)]
     pub(super) fn value<S: Simd>(&self, simd: S, tile: usize, frame: usize, member: &Member) -> Complex<S> {
         self.block.spectrum(frame, member.microphone)[tile].get(simd) * splat(simd, member.gain)
+    }
+
+    /// Whether a tile holds something above the floor that does not come and go.
+    #[inline(always)]
+    fn is_steady_sound<S: Simd>(&self, simd: S, tile: usize) -> bool {
+        self.floor.is_steady(tile)
+            && self.floor.clearance(simd, tile, self.floor.mean_power(simd, tile)).simd_gt(0.5).any_true()
     }
 
     #[inline(always)]
@@ -76,10 +88,33 @@ impl Cells {
             weight: per_cell.clone(),
             power: per_cell.clone(),
             frame: per_cell,
+            pools: vec![None; steering.tiles * sets],
             recent: vec![Lanes::default(); steering.tiles],
             raw: vec![ComplexLanes::default(); steering.microphones],
-            subspace: Subspace::new(steering.microphones),
+            whitened: vec![ComplexLanes::default(); steering.microphones],
+            subspace: Subspace::new(steering),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn pool(&self, set: usize) -> Option<&Lanes> {
+        self.pools[set].as_ref()
+    }
+
+    pub(super) fn has_pools(&self) -> bool {
+        self.pools.iter().any(Option::is_some)
+    }
+
+    /// The share of the weight that is in subspaces of two or more eigenvectors.
+    #[inline(always)]
+    pub(super) fn pooled_share<S: Simd>(&self, simd: S) -> f32 {
+        let mut sum = splat(simd, 0.0);
+        for (pool, weights) in self.pools.iter().zip(self.weight.chunks_exact(SLOTS)) {
+            if let Some(pool) = pool {
+                sum = pool.get(simd).mul_add(weights[1].get(simd) * 2.0, sum);
+            }
+        }
+        sum.reduce_sum() / (total(simd, &self.weight) + TINY)
     }
 
     /// Fills the cells. Their weights have unit length, unless there are too few to be sure of.
@@ -92,8 +127,12 @@ impl Cells {
         for tile in 0..heard.steering.tiles {
             match self.method {
                 Method::Vote => self.choose_rises(simd, heard, tile),
-                Method::Music => self.choose_eigenvectors(simd, heard, tile),
+                Method::Music => {}
                 Method::Srp | Method::Gcc | Method::Das => self.choose_frames(simd, heard, tile),
+            }
+            self.pools[tile] = None;
+            if self.method == Method::Music || self.method == Method::Vote && heard.is_steady_sound(simd, tile) {
+                self.choose_eigenvectors(simd, heard, tile);
             }
             let in_band = heard.steering.wavenumber[tile].get(simd).simd_gt(0.0);
             for weight in &mut self.weight[tile * self.slots..][..self.slots] {
@@ -138,7 +177,7 @@ impl Cells {
                 (weight, sum) = (weight.max(rise), sum + power);
             }
             let weight = weight.mul_add(heard.audibility(simd, tile, sum / quarter.len() as f32), tone_weight);
-            self.store(simd, heard.steering, tile * SLOTS + slot, [weight, sum / frames as f32, chosen]);
+            self.store(simd, heard.steering, tile * SLOTS + slot, [weight, sum / frames as f32, chosen], None);
         }
         self.recent[tile].set(recent);
     }
@@ -160,7 +199,7 @@ impl Cells {
             let power = heard.floor.frame_power(simd, tile, frame);
             let weight = heard.floor.clearance(simd, tile, power.min(heard.floor.mean_power(simd, tile)));
             let facts = [weight, power / self.slots as f32, splat(simd, frame as f32)];
-            self.store(simd, heard.steering, tile * self.slots + slot, facts);
+            self.store(simd, heard.steering, tile * self.slots + slot, facts, None);
         }
     }
 
@@ -174,35 +213,77 @@ impl Cells {
     }
 
     /// Takes the eigenvectors that span each bin's signal subspace.
+    ///
+    /// The default takes them only in bins with two or more. Steady sources share every frame of such a bin, and a
+    /// frame that holds two is much like a wave from between them.
     #[inline(always)]
     fn choose_eigenvectors<S: Simd>(&mut self, simd: S, heard: Heard, tile: usize) {
-        self.subspace.load(simd, heard, tile);
-        let clearance = heard.floor.clearance(simd, tile, heard.floor.mean_power(simd, tile));
+        let (zero, power) = (splat(simd, 0.0), heard.floor.mean_power(simd, tile));
+        self.subspace.solve(simd, heard, tile);
+        let taken = (self.subspace.part(simd, usize::from(self.method == Method::Vote)).0).simd_gt(0.0);
+        if !taken.any_true() {
+            return;
+        }
+        self.pools[tile].insert(Lanes::default()).set(taken.select(splat(simd, 1.0), zero));
+        let scale = if self.method == Method::Vote { POOLED_WEIGHT } else { 1.0 };
+        let (weight, microphones) = (heard.floor.clearance(simd, tile, power) * scale, self.raw.len());
         for slot in 0..SLOTS {
-            let (share, frame) = self.subspace.next(simd, &mut self.raw);
-            let weight = share.simd_gt(0.0).select(clearance, share);
-            let power = heard.floor.mean_power(simd, tile) * share;
-            self.store(simd, heard.steering, tile * SLOTS + slot, [weight, power, frame]);
+            self.raw.copy_from_slice(self.subspace.vector(slot));
+            let (cell, values) = (tile * SLOTS + slot, &self.values[tile * microphones..][..microphones]);
+            // Whitening skews them, and their fits add up only if they are at right angles.
+            for earlier in 0..slot {
+                let mut overlap = Complex::zero(simd);
+                for (value, own) in values.iter().zip(&self.raw) {
+                    overlap = overlap + value[earlier].get(simd).conj_mul(own.get(simd));
+                }
+                let length = self.subspace.whitened_length(simd, earlier);
+                for (own, other) in self.raw.iter_mut().zip(self.subspace.vector(earlier)) {
+                    own.set(own.get(simd).add_scaled(other.get(simd) * overlap, -length.recip()));
+                }
+            }
+            let (share, frame) = self.subspace.part(simd, slot);
+            let facts = [share.simd_gt(0.0).select(weight, zero), power * share, frame];
+            let length = self.store(simd, heard.steering, cell, facts, Some(taken));
+            self.subspace.replace(slot, &self.raw, length);
         }
     }
 
-    /// Makes a cell of `raw`.
+    /// Makes a cell of `raw`, in all bins or `only` some, and returns its whitened length.
     #[inline(always)]
-    fn store<S: Simd>(&mut self, simd: S, steering: &Steering, cell: usize, [weight, power, frame]: [f32x16<S>; 3]) {
-        self.weight[cell].set(weight);
-        self.power[cell].set(power);
-        self.frame[cell].set(frame);
+    fn store<S: Simd>(
+        &mut self,
+        simd: S,
+        steering: &Steering,
+        cell: usize,
+        facts: [f32x16<S>; 3],
+        only: Option<mask32x16<S>>,
+    ) -> f32x16<S> {
+        for (stored, fact) in
+            [&mut self.weight[cell], &mut self.power[cell], &mut self.frame[cell]].into_iter().zip(facts)
+        {
+            put(simd, stored, fact, only);
+        }
         let (tile, slot) = (cell / self.slots, cell % SLOTS);
-        let values = &mut self.values[cell / SLOTS * steering.microphones..][..steering.microphones];
         let mut power = splat(simd, TINY);
-        for (row, (value, own)) in values.iter_mut().zip(&self.raw).enumerate() {
+        for (row, (value, own)) in self.whitened.iter_mut().zip(&self.raw).enumerate() {
             let whitened = steering.whitened(simd, tile, row, &self.raw);
             power += own.get(simd).conj_mul(whitened).re;
-            value[slot].set(whitened);
+            value.set(whitened);
         }
-        let scale = power.sqrt().recip();
-        for value in values {
-            value[slot].set(value[slot].get(simd) * scale);
+        let (length, values) = (power.sqrt(), &mut self.values[cell / SLOTS * steering.microphones..]);
+        let scale = length.recip();
+        for (value, whitened) in values.iter_mut().zip(&self.whitened) {
+            put(simd, &mut value[slot].re, whitened.re.get(simd) * scale, only);
+            put(simd, &mut value[slot].im, whitened.im.get(simd) * scale, only);
         }
+        length
+    }
+}
+
+#[inline(always)]
+fn put<S: Simd>(simd: S, stored: &mut Lanes, value: f32x16<S>, only: Option<mask32x16<S>>) {
+    match only {
+        Some(only) => stored.set(only.select(value, stored.get(simd))),
+        None => stored.set(value),
     }
 }

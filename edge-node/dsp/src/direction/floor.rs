@@ -28,6 +28,11 @@ const STIRRED_RATIO: f32 = 4.0;
 const TONE_RATIO: f32 = 6.0;
 const TONE_REACH: usize = 4;
 
+/// A tile is steady while its power changes from block to block by less than this share of the larger of the two, on
+/// average over about a second. That share is a tenth for noise, and over a half for speech.
+const STEADY_CHANGE: f32 = 0.25;
+const CHANGE_GAIN: f32 = 0.25;
+
 pub(super) struct Floor {
     /// By tile.
     floor: Vec<Lanes>,
@@ -35,6 +40,8 @@ pub(super) struct Floor {
     frames: Vec<[Lanes; MAX_FRAMES]>,
     /// By bin, with [`TONE_REACH`] more at each end: its mean over the block.
     mean: Vec<f32>,
+    /// By tile: the last block's power, and the usual change of that.
+    changes: Vec<(Option<f32>, f32)>,
 }
 
 impl Floor {
@@ -43,6 +50,7 @@ impl Floor {
             floor: vec![Lanes::default(); tiles],
             frames: vec![Default::default(); tiles],
             mean: vec![0.0; tiles * LANES + 2 * TONE_REACH],
+            changes: vec![(None, 0.0); tiles],
         }
     }
 
@@ -71,6 +79,19 @@ impl Floor {
             stirred |= (above & wavenumber.get(simd).simd_gt(0.0)).any_true();
         }
         stirred
+    }
+
+    /// Compares the block last measured with the one before.
+    pub(super) fn judge_steadiness(&mut self) {
+        for ((last, change), bins) in self.changes.iter_mut().zip(self.mean[TONE_REACH..].chunks_exact(LANES)) {
+            let power: f32 = bins.iter().sum();
+            let last = last.replace(power).unwrap_or(power);
+            *change = filter::alpha(*change, (power - last).abs() / power.max(last), CHANGE_GAIN);
+        }
+    }
+
+    pub(super) fn is_steady(&self, tile: usize) -> bool {
+        matches!(self.changes[tile], (Some(_), change) if change < STEADY_CHANGE)
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ mod subspace;
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use self::ballot::{Ballot, misfit};
+use self::ballot::{Ballot, misfit, pooled};
 use self::cells::{Cells, Heard};
 use self::diffuse::DiffuseNoise;
 use self::floor::Floor;
@@ -42,6 +42,8 @@ const REAL_EVIDENCE: f32 = 0.2;
 const DOZING_BLOCKS: u32 = 5;
 /// The frames that one bang touches.
 const BANG_FRAMES: usize = 4;
+/// The evidence of a bang and its dying tail, over that of those frames.
+const WITH_TAIL: f64 = 1.1;
 /// A weaker candidate takes a cell's power from a stronger one only with a misfit this much smaller.
 const TAKEOVER: f32 = 0.6;
 /// A cell's power counts towards a level in full from this fit up. Wind and other sources fit worse.
@@ -51,6 +53,9 @@ const USUAL_BEST_FIT: f32 = 0.85;
 /// Among the cells that a fluke left, noise is no longer even, and would seem stronger than the fluke. So a
 /// candidate has at most this many times the evidence of any before it.
 const RECOUNT_SLACK: f64 = 1.5;
+/// A block is crowded if subspaces hold this share of its weight. Slownesses this near a candidate are then its own.
+const CROWDED_SHARE: f32 = 0.3;
+const TAKEN: f64 = 0.15;
 /// Blocks of made-up noise that a poll's bias is learned from.
 const REHEARSALS: usize = 10;
 
@@ -187,6 +192,7 @@ impl Finder {
         }
         self.owner_fit.fill(Lanes::default());
         let stirred = self.floor.measure(self.level, block, members, &self.steering);
+        self.floor.judge_steadiness();
         if (stirred || self.dozing == 0) && !self.floor.is_silent(&self.steering) {
             let heard = Heard { block, members, floor: &self.floor, steering: &self.steering };
             self.cells.choose(self.level, heard);
@@ -207,21 +213,28 @@ impl Finder {
             poll.count(simd, &self.cells, &self.baseline);
         }
         let (scale, mut least, mut most) = (evidence_scale(self.method), LEAST_EVIDENCE, f64::INFINITY);
+        // A source's claim on a subspace takes as much from its neighbours' votes as from its own. So it would be
+        // found again, and they would seem to be its aliases.
+        let is_crowded = self.cells.pooled_share(simd) > CROWDED_SHARE;
         for _ in 0..MAX_CANDIDATES {
+            let is_open = |slowness: Vector| {
+                !is_crowded || self.candidates.iter().all(|found| (found.slowness - slowness).xy().norm() > TAKEN)
+            };
             let (wave, start) = match &mut self.proposer {
-                Proposer::Poll(poll) => match poll.leader() {
+                Proposer::Poll(poll) => match poll.leader(is_open) {
                     (wave, lead) if lead * scale >= least => (wave, poll.slowness(wave)),
                     _ => break,
                 },
                 Proposer::Pairs(pairs) => (0, pairs.locate(simd, &self.steering, &self.cells)),
             };
             let refined = self.refiner.refine(simd, &mut self.steering, &self.cells, &self.baseline.least, start);
+            let is_new = is_open(refined.slowness);
             let mut candidate = self.claim(simd, refined, block);
             candidate.evidence = candidate.evidence.min(most);
             most = most.min(RECOUNT_SLACK * candidate.evidence);
             if let Proposer::Poll(poll) = &mut self.proposer {
                 poll.count(simd, &self.cells, &self.baseline);
-                if poll.is_aliased(&self.steering.geometry, wave, refined.wavenumber) {
+                if !is_new || !is_crowded && poll.is_aliased(&self.steering.geometry, wave, refined.wavenumber) {
                     continue;
                 }
             }
@@ -244,10 +257,10 @@ impl Finder {
             Proposer::Pairs(_) => &[],
         };
         let (mut murk, slots) = (zero, self.cells.slots);
-        for (cell, stored) in self.cells.weight.iter_mut().enumerate() {
-            let fits = &self.refiner.fits.as_chunks().0[cell / SLOTS];
-            let ballot = Ballot::new(simd, self.method, fits, cell % SLOTS, &self.baseline.least[cell]);
-            let (weight, frame) = (stored.get(simd), self.cells.frame[cell].get(simd));
+        for cell in 0..self.cells.weight.len() {
+            let (fits, pool) = (&self.refiner.fits.as_chunks().0[cell / SLOTS], self.cells.pool(cell / SLOTS));
+            let ballot = Ballot::new(simd, self.method, pool, fits, cell % SLOTS, &self.baseline.least[cell]);
+            let (weight, frame) = (self.cells.weight[cell].get(simd), self.cells.frame[cell].get(simd));
             let lead =
                 weight * (ballot.vote - self.baseline.mean[cell].get(simd) - *bias.get(cell / slots).unwrap_or(&0.0));
             murk += lead.max(0.0) * ballot.misfit;
@@ -256,7 +269,7 @@ impl Finder {
                 *sum += nearest.simd_eq(index as f32).select(lead, zero);
             }
             (support, moment) = (support + lead.max(0.0), lead.max(0.0).mul_add(frame, moment));
-            stored.set(weight - weight * (ballot.nearness * CLAIM).min(1.0) * ballot.share);
+            self.cells.weight[cell].set(weight - weight * (ballot.nearness * CLAIM).min(1.0) * ballot.share);
         }
         let mut leads = [0.0; MAX_FRAMES];
         for (lead, sum) in leads.iter_mut().zip(by_frame) {
@@ -269,7 +282,7 @@ impl Finder {
             slowness: refined.slowness,
             sigma: refined.sigma,
             evidence,
-            lasting: (evidence - bang).max(0.0),
+            lasting: (evidence - WITH_TAIL * bang).max(0.0),
             murk: (murk.reduce_sum() / (support.reduce_sum() + TINY)).into(),
             power: 0.0,
             age_s: (block.frames as f64 - f64::from(frame)) * block.hop_s,
@@ -306,6 +319,8 @@ impl Finder {
                     power * clean * clean * self.floor.clearance(simd, tile, power * slots as f32 + TINY),
                     zero,
                 );
+                let fits = &self.owner_fit.as_chunks().0[cell / SLOTS];
+                let fit = pooled(simd, self.cells.pool(cell / SLOTS), fits, cell % SLOTS).min(1.0);
                 for (index, (candidate, sum)) in self.candidates.iter().zip(&mut powers).enumerate() {
                     let owned = self.owner[cell].get(simd).simd_eq(index as f32);
                     *sum += owned.select(own, zero);

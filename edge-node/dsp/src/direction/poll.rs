@@ -102,11 +102,11 @@ impl Poll {
         cells: &mut Cells,
         baseline: &mut Baseline,
     ) {
-        // Naming the default lets the compiler drop the other methods' branches from its loops.
-        if method == Method::Vote {
-            dispatch!(level, simd => self.take_votes(simd, Method::Vote, steering, cells, baseline));
+        // Naming the usual case lets the compiler drop the other branches from its loops.
+        if method == Method::Vote && !cells.has_pools() {
+            dispatch!(level, simd => self.take_votes(simd, (Method::Vote, false), steering, cells, baseline));
         } else {
-            dispatch!(level, simd => self.take_votes(simd, method, steering, cells, baseline));
+            dispatch!(level, simd => self.take_votes(simd, (method, true), steering, cells, baseline));
         }
     }
 
@@ -115,7 +115,7 @@ impl Poll {
     fn take_votes<S: Simd>(
         &mut self,
         simd: S,
-        method: Method,
+        (method, may_pool): (Method, bool),
         steering: &mut Steering,
         cells: &mut Cells,
         baseline: &mut Baseline,
@@ -125,9 +125,10 @@ impl Poll {
         best.fill(Lanes::default());
         for (wave, fits) in self.waves.iter().zip(self.votes.chunks_exact_mut(count)) {
             steering.fit(simd, wave, &cells.values, fits);
-            for (best, fits) in best.as_chunks_mut::<SLOTS>().0.iter_mut().zip(fits.as_chunks().0) {
+            for (set, (best, fits)) in best.as_chunks_mut::<SLOTS>().0.iter_mut().zip(fits.as_chunks().0).enumerate() {
+                let pool = if may_pool { cells.pool(set) } else { None };
                 for (slot, best) in best.iter_mut().enumerate() {
-                    best.set(best.get(simd).max(pooled(simd, method, fits, slot)));
+                    best.set(best.get(simd).max(pooled(simd, pool, fits, slot)));
                 }
             }
         }
@@ -147,10 +148,10 @@ impl Poll {
         let share = 1.0 / self.waves.len() as f32;
         for votes in self.votes.chunks_exact_mut(count) {
             let sets = baseline.least.as_chunks::<SLOTS>().0.iter().zip(baseline.mean.as_chunks_mut::<SLOTS>().0);
-            for (votes, (least, mean)) in votes.as_chunks_mut().0.iter_mut().zip(sets) {
-                let fits = *votes;
+            for (set, (votes, (least, mean))) in votes.as_chunks_mut().0.iter_mut().zip(sets).enumerate() {
+                let (fits, pool) = (*votes, if may_pool { cells.pool(set) } else { None });
                 for slot in 0..SLOTS {
-                    let vote = Ballot::new(simd, method, &fits, slot, &least[slot]).vote;
+                    let vote = Ballot::new(simd, method, pool, &fits, slot, &least[slot]).vote;
                     votes[slot].set(vote);
                     mean[slot].set(vote.mul_add(share, mean[slot].get(simd)));
                 }
@@ -173,11 +174,11 @@ impl Poll {
         }
     }
 
-    /// The wave that leads, and its lead.
-    pub(super) fn leader(&self) -> (usize, f32) {
+    /// The wave that leads, and its lead, among the slownesses that are `open`.
+    pub(super) fn leader(&self, open: impl Fn(Vector) -> bool) -> (usize, f32) {
         let prior = |index: usize| if index < self.horizon { 1.0 } else { RAISED_SHARE };
         let leads = self.lead.iter().enumerate().map(|(index, lead)| (index, lead * prior(index)));
-        leads.fold((0, 0.0), |best, next| if next.1 > best.1 { next } else { best })
+        leads.fold((0, 0.0), |best, next| if next.1 > best.1 && open(self.slowness(next.0)) { next } else { best })
     }
 
     pub(super) fn slowness(&self, wave: usize) -> Vector {

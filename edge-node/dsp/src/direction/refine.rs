@@ -170,14 +170,15 @@ impl Refiner {
         let mut own = [Lanes::default(); SLOTS];
         for (slot, trust) in own.iter_mut().enumerate() {
             let cell = set * SLOTS + slot;
-            let ballot = Ballot::new(simd, self.method, &self.fits.as_chunks().0[set], slot, &least[cell]);
+            let ballot =
+                Ballot::new(simd, self.method, cells.pool(set), &self.fits.as_chunks().0[set], slot, &least[cell]);
             let weight = cells.weight[cell].get(simd);
             let is_sharp = matches!(self.method, Method::Vote | Method::Music);
             trust.set(if is_sharp { weight * ballot.vote / ballot.misfit } else { weight });
         }
         let mut trusts = [splat(simd, 0.0); SLOTS];
         for (slot, trust) in trusts.iter_mut().enumerate() {
-            *trust = pooled(simd, self.method, &own, slot);
+            *trust = pooled(simd, cells.pool(set), &own, slot);
         }
         trusts
     }

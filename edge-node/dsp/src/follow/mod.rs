@@ -34,6 +34,8 @@ const FORGET: f64 = 0.03;
 const LEAST_LASTING: f64 = 0.5;
 /// What a single moment counts towards that all the same, so that the fourth bark or blow in a row does start one.
 const MOMENT_LASTING: f64 = 0.16;
+/// A candidate with less than this share of its direction's power is the dying tail of what came before.
+const TAIL_SHARE: f64 = 0.02;
 /// What evidence keeps from one report to the next in silence, and while another sound may be hiding the source.
 const KEEP_SILENT: f64 = 0.67;
 const KEEP_HIDDEN: f64 = 0.945;
@@ -98,10 +100,12 @@ impl Followed {
     }
 
     fn gather(&mut self, candidate: &Candidate, credit: f64) {
+        if candidate.power >= TAIL_SHARE * self.power {
+            self.lasting += (credit * candidate.lasting / candidate.evidence).max(MOMENT_LASTING * credit.min(1.0));
+        }
         self.power = filter::alpha(self.power, candidate.power, credit / (credit + LEVEL_INERTIA * self.evidence));
         self.usual_credit = filter::alpha(self.usual_credit, credit, USUAL_GAIN);
         self.evidence = (self.evidence + credit).min(CAP);
-        self.lasting += (credit * candidate.lasting / candidate.evidence).max(MOMENT_LASTING * credit.min(1.0));
     }
 
     /// Starts or stops reporting it. Either moves the evidence clear of the threshold, so that it does not flicker.
