@@ -1,13 +1,21 @@
-"""Print a Tyto server's tracks and events as they come: python follow.py [HOST:PORT [LABEL...]]."""
+"""Print a Tyto server's tracks and events as they come: python follow.py [HOST:PORT|NAME.tyto [LABEL...]]."""
 
 import sys
+import tomllib
+from pathlib import Path
 
 import grpc
 from tyto.v1.fusion_pb2 import WatchRequest
 from tyto.v1.fusion_pb2_grpc import FusionStub
 
-address = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:7180"
-with grpc.insecure_channel(address) as channel:
+server = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:7180"
+if server.endswith(".tyto"):
+    enrolment = tomllib.loads(Path(server).read_text())
+    credentials = grpc.ssl_channel_credentials(*(enrolment[key].encode() for key in ("authority", "key", "certificate")))
+    channel = grpc.secure_channel(enrolment["server"], credentials, [("grpc.ssl_target_name_override", "tyto-server")])
+else:
+    channel = grpc.insecure_channel(server)
+with channel:
     for update in FusionStub(channel).Watch(WatchRequest(labels=sys.argv[2:])):
         for warning in update.warnings:
             print(warning, file=sys.stderr)

@@ -2,6 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
+use crate::access::commands;
 use crate::{calibrate, export, replay, serve, watch};
 
 /// The Tyto server: turns the nodes' reports into tracks and events.
@@ -24,6 +25,14 @@ enum Command {
     Export(export::Args),
     /// Find headings, gains and clock offsets from recorded observations, and print a corrected nodes file
     Calibrate(calibrate::Args),
+    /// Write the one file that a node or a client on another machine needs
+    Enroll(commands::EnrollArgs),
+    /// Open the console to other machines, and print a login for it
+    Share(commands::ShareArgs),
+    /// End an enrolment or a login at once
+    Revoke(commands::RevokeArgs),
+    /// List the enrolments and the logins
+    Members(commands::ServerArgs),
 }
 
 impl Cli {
@@ -35,6 +44,10 @@ impl Cli {
             Command::Replay(args) => replay::run(args),
             Command::Export(args) => export::run(args),
             Command::Calibrate(args) => calibrate::run(args),
+            Command::Enroll(args) => commands::enroll(args),
+            Command::Share(args) => commands::share(args),
+            Command::Revoke(args) => commands::revoke(args),
+            Command::Members(args) => commands::members(args),
         }
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct ConfigFile {
     nodes: Option<PathBuf>,
     pub(crate) listen: Option<String>,
     pub(crate) http: Option<String>,
+    #[serde(default)]
+    pub(crate) members_only: bool,
     /// Relative to the file, until it is resolved.
     pub(crate) data: Option<PathBuf>,
     /// Relative to the file, until it is resolved.

@@ -1,5 +1,6 @@
 //! The Tyto server: turns the nodes' reports into tracks and events.
 
+mod access;
 mod alerts;
 mod calibrate;
 mod change;

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, anyhow};
 use tyto_common::program;
 
+use crate::access::{Policy, Port};
 use crate::config::SiteArgs;
 use crate::live::{Intake, Server};
 use crate::store::{Retention, Store};
@@ -19,12 +20,15 @@ const WEATHER_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) struct Args {
     #[command(flatten)]
     site: SiteArgs,
-    /// Where nodes and clients reach the gRPC services; a loopback address [default: 127.0.0.1:7180]
+    /// Where nodes and clients reach the gRPC services [default: 127.0.0.1:7180, and every address after `enroll`]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Where the web console and /metrics are; a loopback address [default: 127.0.0.1:7181]
+    /// Where the web console and /metrics are [default: 127.0.0.1:7181, and every address after `share`]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Ask programs on this machine for an enrolment or a login too, as behind a proxy
+    #[arg(long)]
+    members_only: bool,
     /// The folder of the history and the settings [default: tyto/server-PORT in your data folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -44,14 +48,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut resolved = args.site.resolve()?;
     resolved.setup.retention =
         Retention::new(args.keep_days.or(resolved.file.keep_days), args.keep_gb.or(resolved.file.keep_gb))?;
-    let listen = args.listen.or(resolved.file.listen).unwrap_or(tyto_proto::DEFAULT_ADDRESS.into());
-    let (address, http) = (address_of(&listen)?, args.http.or(resolved.file.http));
+    let (listen, http) = (args.listen.or(resolved.file.listen), args.http.or(resolved.file.http));
+    let address = address_of(listen.as_deref().unwrap_or(tyto_proto::DEFAULT_ADDRESS))?;
     // Each node holds a connection, and the usual soft limit is 1,024 files.
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let store = open_store(args.data.or(resolved.file.data), address.port())?;
+    let usual = (address.port() != 0).then(|| usual_folder(address.port()));
+    let folder = args.data.or(resolved.file.data).map(Ok).or(usual).transpose()?;
+    let store = open_store(folder.as_deref())?;
     let mut server = Server::bind(resolved.setup, address, store)?;
     server.alerting = resolved.alerting;
     let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
+    let widening = [listen.is_none().then_some(Port::Grpc), http.is_none().then_some(Port::Console)];
+    let members_only = args.members_only || resolved.file.members_only;
+    server.admit(Policy { folder, members_only, widening: widening.into_iter().flatten().collect() })?;
     if let Some(path) = args.weather.or(resolved.file.weather) {
         let (intake, mut seen) = (server.intake(), modified(&path));
         read_weather(&path, &intake)?;
@@ -77,13 +86,12 @@ pub(crate) fn usual_folder(port: u16) -> anyhow::Result<PathBuf> {
     Ok(home.join(format!("tyto/server-{port}")))
 }
 
-fn open_store(folder: Option<PathBuf>, port: u16) -> anyhow::Result<Arc<Store>> {
-    if folder.is_none() && port == 0 {
-        tracing::info!("with no fixed port and no --data, the history ends with this run");
+fn open_store(folder: Option<&Path>) -> anyhow::Result<Arc<Store>> {
+    let Some(folder) = folder else {
+        tracing::info!("with no fixed port and no --data, the history ends with this run, and nobody can be enrolled");
         return Store::temporary();
-    }
-    let folder = folder.map_or_else(|| usual_folder(port), Ok)?;
-    Store::open(&folder).inspect(|_| tracing::info!("the history is in {}", folder.display()))
+    };
+    Store::open(folder).inspect(|_| tracing::info!("the history is in {}", folder.display()))
 }
 
 /// Of a name's addresses, an IPv4 one is taken.

@@ -17,7 +17,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The server
+    /// The server's address on this machine, or the file that `tyto-fusion enroll` wrote
     #[arg(long, value_name = "URL", default_value = DEFAULT_ADDRESS)]
     server: ServerUrl,
     /// Only what lies in this rectangle, in the site's metres

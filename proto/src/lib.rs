@@ -1,10 +1,14 @@
 //! The `tyto.v1` gRPC services, their messages as Tyto's own types, and the way to a server.
 
 mod dial;
+mod enrolment;
 mod reports;
 mod results;
+mod secure;
 
 pub use dial::{DEFAULT_ADDRESS, ServerUrl, cause_of};
+pub use enrolment::{ENROLMENT_EXTENSION, Enrolment, SERVER_NAME, Transport, trusting};
+pub use secure::{Wire, quic_transport};
 
 /// The generated code.
 #[allow(missing_docs, clippy::too_many_lines, clippy::large_enum_variant)]

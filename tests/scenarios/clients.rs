@@ -4,6 +4,7 @@ use std::process::Command;
 
 use tyto_common::program::now;
 
+use crate::access::Guarded;
 use crate::process::{Process, repository};
 use crate::site::{SQUARE, Server, Site, WALKER};
 
@@ -42,14 +43,30 @@ fn grpcurl_finds_the_services_and_receives_tracks() {
 }
 
 #[test]
+#[ignore = "needs grpcurl"]
+fn grpcurl_takes_an_enrolment() {
+    let guarded = Guarded::new();
+    guarded.run("enroll ann --role viewer").succeeds();
+    let words = "-servername tyto-server -cacert ann.tyto -cert ann.tyto -key ann.tyto";
+    let mut grpcurl = Command::new("grpcurl");
+    grpcurl.args(words.split(' ')).args([&guarded.address, "tyto.v1.Fusion/Watch"]).current_dir(guarded.site.folder());
+    Process::start(&mut grpcurl).output.after("NODE_STATUS_OFFLINE");
+}
+
+#[test]
 #[ignore = "needs Python with grpcio-tools"]
-fn the_python_client_receives_tracks() {
-    let (site, server, _nodes) = tracking();
+fn the_python_client_receives_tracks_with_and_without_an_enrolment() {
+    let site = Site::new(60, &[SQUARE, WALKER]);
+    let server = site.serve_with("--listen 127.0.0.1:0 --data data");
+    let _nodes = site.play(4, &server.address, now());
+    site.start("fusion enroll ann --role viewer --data data").succeeds();
     let python = || Command::new("python3");
     let words = "-m grpc_tools.protoc --python_out=. --grpc_python_out=. tyto/v1/fusion.proto tyto/v1/label.proto -I";
     Process::start(python().args(words.split(' ')).arg(repository().join("proto")).current_dir(site.folder()))
         .succeeds();
     let script = repository().join("docs/follow.py");
-    let client = Process::start(python().arg(script).arg(&server.address).env("PYTHONPATH", site.folder()));
-    client.output.after(&format!("track {} ", server.track_after(now())["track"]));
+    for way in [server.address.clone(), site.path("ann.tyto").display().to_string()] {
+        let client = Process::start(python().arg(&script).arg(way).env("PYTHONPATH", site.folder()));
+        client.output.after(&format!("track {} ", server.track_after(now())["track"]));
+    }
 }

@@ -60,9 +60,3 @@ fn a_second_node_of_one_name_is_refused_until_the_first_has_gone() {
     drop(first);
     second.log.after("connected to");
 }
-
-#[test]
-fn the_server_listens_only_on_loopback() {
-    let log = Site::new(1, &[SQUARE]).start("fusion serve --nodes nodes.csv --listen 0.0.0.0:0").fails();
-    assert!(log.contains("not a loopback address"), "{log}");
-}

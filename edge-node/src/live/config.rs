@@ -41,12 +41,12 @@ fn with_default(command: Command, name: &str, value: &Value, folder: &Path) -> R
     Ok(command.mut_arg(id, |option| option.default_values(words)))
 }
 
-/// A path starts from the file's folder. So does any other word that names a file there, as an array's may.
+/// A path starts from the file's folder. So does any other word that names a file there, as an array's or a server's may.
 fn word(option: &Arg, value: &Value, folder: &Path) -> String {
     let Value::String(text) = value else { return value.to_string() };
     let is_path = match option.get_value_hint() {
         ValueHint::AnyPath => true,
-        _ => option.get_long() == Some("array") && folder.join(text).is_file(),
+        _ => matches!(option.get_long(), Some("array" | "server")) && folder.join(text).is_file(),
     };
     if is_path { folder.join(text).display().to_string() } else { text.clone() }
 }

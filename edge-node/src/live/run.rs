@@ -20,10 +20,10 @@ pub(crate) struct Args {
     /// A TOML file whose keys are these options. Options win
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The node's name in the server's nodes file [default: the host's name, or that of the --input file]
+    /// The node's name in the server's nodes file [default: the enrolment's, else the --input file's or the host's]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// The server
+    /// The server's address on this machine, or the file that `tyto-fusion enroll` wrote
     #[arg(long, value_name = "URL", default_value = DEFAULT_ADDRESS)]
     server: ServerUrl,
     #[command(flatten)]
@@ -62,7 +62,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<()> {
     }
     let (hearing, start) = (args.hearing.resolve()?, args.clock.start()?);
     anyhow::ensure!(start.is_none() || args.input.is_some(), "--start goes with --input");
-    let name = args.node.unwrap_or_else(|| match &args.input {
+    let name = args.node.or(args.server.node().map(Into::into)).unwrap_or_else(|| match &args.input {
         Some(path) => recordings::node_of(path),
         None => gethostname::gethostname().to_string_lossy().into(),
     });

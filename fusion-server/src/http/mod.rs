@@ -8,8 +8,11 @@ pub(crate) mod metrics;
 pub(crate) mod site;
 pub(crate) mod stream;
 
+use axum::extract::connect_info::IntoMakeServiceWithConnectInfo;
 use axum::http::StatusCode;
 use axum::{Json, Router};
+
+use crate::access::Peer;
 
 /// JSON, or a status with its cause in plain text.
 pub(crate) type Answer<T> = Result<Json<T>, (StatusCode, String)>;
@@ -23,6 +26,6 @@ pub(crate) async fn blocking<T: Send + 'static>(
 }
 
 /// The page's own files and `api`, behind the guard.
-pub(crate) fn console(api: Router) -> Router {
-    api.fallback(files::serve).layer(axum::middleware::from_fn(guard::guard))
+pub(crate) fn console(api: Router) -> IntoMakeServiceWithConnectInfo<Router, Peer> {
+    api.fallback(files::serve).layer(axum::middleware::from_fn(guard::guard)).into_make_service_with_connect_info()
 }

@@ -18,6 +18,7 @@ use super::board::Board;
 use super::intake::Intake;
 use super::ledger::Ledger;
 use super::link::{Link, Outcome};
+use crate::access::Peer;
 
 /// How often a node is answered, and its link looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -221,11 +222,12 @@ impl v1::ingest_server::Ingest for Service {
         &self,
         request: Request<Streaming<v1::NodeMessage>>,
     ) -> Result<Response<Self::StreamReportsStream>, Status> {
-        let mut messages = request.into_inner();
+        let (peer, mut messages) = (Peer::of(request.extensions())?, request.into_inner());
         let first = tokio::time::timeout(HELLO_WITHIN, messages.message()).await.unwrap_or(Ok(None))?;
         let Some(Content::Hello(hello)) = first.and_then(|message| message.content) else {
             return Err(Status::invalid_argument("a node's first message must be a Hello"));
         };
+        peer.speaks_for(&hello.node)?;
         let refused = |status: &Status| tracing::warn!("a node is refused: {}", status.message());
         let mut call = self.admit(&hello).await.inspect_err(refused)?;
         tracing::info!("node '{}' has connected", call.node);

@@ -21,15 +21,14 @@ mod workers;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use tokio::net::{TcpListener, TcpSocket};
-use tonic::transport::server::TcpIncoming;
+use tokio::net::TcpListener;
 use tyto_common::program::now;
 use tyto_common::site::Site;
 use tyto_proto::v1::fusion_server::FusionServer;
 use tyto_proto::v1::history_server::HistoryServer;
 use tyto_proto::v1::ingest_server::IngestServer;
 
+use crate::access::{Authorised, Door, Gate, Policy, Port, listen};
 use crate::alerts::{self, Alerts};
 use crate::config::Setup;
 use crate::http;
@@ -41,19 +40,20 @@ pub(crate) use keeper::Keeper;
 pub(crate) use spans::LONGEST_SPAN;
 use workers::Workers;
 
-const CONSOLE_PORT: u16 = 7181;
-/// Connections that the kernel holds for us, as when a whole network comes back at once.
-const BACKLOG: u32 = 4096;
+pub(crate) const CONSOLE_PORT: u16 = 7181;
 /// Each start's ids begin at least so far after those of the one before.
 const IDS_PER_START: u64 = 1_000_000_000;
 /// The largest message that a node or a client may send.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// The most calls at once on one connection.
+const MAX_CALLS: u32 = 100;
 /// A connection that has carried nothing for this long is probed, and dropped if it does not answer within as long.
 const PROBE_AFTER: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// A server that has its address and is tracking, but answers nobody until it is run.
 pub struct Server {
-    incoming: TcpIncoming,
+    listener: TcpListener,
+    gate: Arc<Gate>,
     address: SocketAddr,
     console: Option<TcpListener>,
     board: Arc<Board>,
@@ -61,21 +61,6 @@ pub struct Server {
     workers: Workers,
     store: Arc<Store>,
     pub(crate) alerting: alerts::Settings,
-}
-
-fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    ensure!(
-        address.ip().is_loopback(),
-        "{address} is not a loopback address. The server has no authentication, so anyone who reached it could \
-             read and forge reports; listen on 127.0.0.1, and bring other machines in through an SSH tunnel"
-    );
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    listen().with_context(|| format!("cannot listen on {address}"))
 }
 
 impl Server {
@@ -92,7 +77,8 @@ impl Server {
         let workers = Workers::start(&setup, &board, store.clone())?;
         let keeper = Keeper::new(stored, store.clone(), board.clone(), workers.intake());
         Ok(Self {
-            incoming: TcpIncoming::from(listener).with_nodelay(Some(true)),
+            listener,
+            gate: Gate::start(Policy::default())?,
             address,
             console: None,
             board,
@@ -115,6 +101,13 @@ impl Server {
         Ok(self.console.insert(listener).local_addr()?)
     }
 
+    /// Lets other machines in, which until now none can. Call it after [`Self::open_console`].
+    pub(crate) fn admit(&mut self, policy: Policy) -> anyhow::Result<()> {
+        self.gate = Gate::start(policy)?;
+        self.gate.announce(Port::Grpc, self.address)?;
+        self.console.iter().try_for_each(|console| self.gate.announce(Port::Console, console.local_addr()?))
+    }
+
     pub(crate) fn site(&self) -> Site {
         self.keeper.site()
     }
@@ -135,9 +128,10 @@ impl Server {
         let (alerts, alerts_stopped) = Alerts::start(self.alerting, self.board.clone(), self.store.clone())?;
         let routes = routes.merge(alerts::routes::router(alerts.clone()));
         let routes = routes.merge(http::metrics::router(self.board.clone(), alerts.clone()));
+        let console = self.console.map(|listener| Door::open(&self.gate, Port::Console, listener)).transpose()?;
         let console = async {
-            let Some(listener) = self.console else { return std::future::pending().await };
-            axum::serve(listener, http::console(routes)).await
+            let Some(door) = console else { return std::future::pending().await };
+            axum::serve(door, http::console(routes)).await
         };
         let fusion = FusionServer::from_arc(service);
         let (reporter, health) = tonic_health::server::health_reporter();
@@ -152,13 +146,15 @@ impl Server {
         let serving = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(PROBE_AFTER))
             .http2_keepalive_timeout(Some(PROBE_AFTER))
+            .max_concurrent_streams(MAX_CALLS)
+            .layer(tower::layer::layer_fn(Authorised))
             .add_service(ingest.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(fusion.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(HistoryServer::from_arc(history).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(health)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
-            .serve_with_incoming(self.incoming);
+            .serve_with_incoming(Door::open(&self.gate, Port::Grpc, self.listener)?);
         tokio::select! {
             served = serving => Ok(served?),
             served = console => Ok(served?),

@@ -6,7 +6,7 @@ mod retention;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -66,11 +66,8 @@ impl Store {
     /// Opens the store in a folder, making either if need be. Only one server may have it at a time.
     pub fn open(folder: &Path) -> anyhow::Result<Arc<Self>> {
         let open = || {
-            let mut builder = DirBuilder::new();
             // It tells when a site is empty.
-            #[cfg(unix)]
-            std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-            builder.recursive(true).create(folder)?;
+            crate::access::create_private_folder(folder)?;
             let lock = File::create(folder.join("server.lock"))?;
             match lock.try_lock() {
                 Err(TryLockError::WouldBlock) => bail!("another server is using it; give each its own --data"),

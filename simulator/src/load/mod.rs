@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     /// A folder with observations.csv.
     #[arg(value_name = "SCENE_DIR")]
     scene: PathBuf,
-    /// The server, which must have the folder's nodes.
+    /// The server, which must have the folder's nodes: its address on this machine, or a simulator's enrolment.
     #[arg(long, value_name = "URL", default_value = DEFAULT_ADDRESS)]
     server: ServerUrl,
 }
