@@ -1,5 +1,7 @@
 //! `train`, `classify`, `fetch-model` and a node's labels, as a user runs them. None of this needs YAMNet.
 
+#![allow(clippy::unwrap_used)]
+
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::io::{BufRead, BufReader, Write};
