@@ -80,7 +80,8 @@ def tracks(bench: Bench, seed: int) -> None:
 
     start, lines = play(bench, scene)
     rows = [(came, line) for came, line in lines if line["type"] == "track" and "x_m" in line]
-    table = [["time_s", *COLUMNS], *([round(it["time_s"] - start, 3), *map(it.get, COLUMNS)] for _, it in rows)]
+    table: list[list[Any]] = [["time_s", *COLUMNS]]
+    table += ([round(it["time_s"] - start, 3), *map(it.get, COLUMNS)] for _, it in rows)
     live_m = bench.score_tracks(scene, "\n".join(",".join(map(str, row)) for row in table))["gospa_per_source_m"]
     bench.show(f"yard {seed}: GOSPA through watch, m", live_m, at_most=PEER_GOSPA_M)
     if not bench.quick:

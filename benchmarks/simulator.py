@@ -46,7 +46,7 @@ def make(bench: Bench, text: str) -> Run:
 def peer_cpu_s() -> float:
     """pyroomacoustics on the still scene with only its floor reflecting: no noise, no files, imports left out."""
     import numpy as np
-    import pyroomacoustics as pra  # type: ignore[import-untyped]
+    import pyroomacoustics as pra
 
     signals = np.random.default_rng(1).standard_normal((len(SOURCES), SECONDS * RATE_HZ))
     start_s = time.process_time()

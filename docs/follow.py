@@ -11,7 +11,8 @@ from tyto.v1.fusion_pb2_grpc import FusionStub
 server = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:7180"
 if server.endswith(".tyto"):
     enrolment = tomllib.loads(Path(server).read_text())
-    credentials = grpc.ssl_channel_credentials(*(enrolment[key].encode() for key in ("authority", "key", "certificate")))
+    pems = (enrolment[key].encode() for key in ("authority", "key", "certificate"))
+    credentials = grpc.ssl_channel_credentials(*pems)
     channel = grpc.secure_channel(enrolment["server"], credentials, [("grpc.ssl_target_name_override", "tyto-server")])
 else:
     channel = grpc.insecure_channel(server)

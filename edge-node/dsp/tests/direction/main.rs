@@ -63,6 +63,14 @@ fn four_sources_are_told_apart() {
 }
 
 #[test]
+fn two_steady_sources_make_none_between_them() {
+    for apart_deg in [25.0, 35.0, 45.0] {
+        let reports = board(6).steady(100.0).steady(100.0 + apart_deg).hear();
+        assert_holds(&reports[SETTLED..], &[100.0, 100.0 + apart_deg], 3.0);
+    }
+}
+
+#[test]
 fn a_steady_source_from_the_start_keeps_its_number_and_level() {
     let reports = board(60).steady(300.0).hear();
     assert_holds(&reports[2..], &[300.0], 2.0);
