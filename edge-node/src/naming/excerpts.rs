@@ -15,7 +15,7 @@ pub(super) const LEAD_IN_S: f64 = 0.3;
 const WINDOW_S: f64 = WINDOW as f64 / RATE_HZ as f64;
 /// Audio is taken in pieces no longer than this.
 const PIECE_S: f64 = 0.05;
-/// The window on lasting sounds ends this long after a report's time, so that their labels precede the next report.
+/// The window on lasting sounds is cut out this long after a report's time, so that their labels precede the next report.
 const PAST_REPORT_S: f64 = 0.15;
 /// Lasting sounds are listened to at every so many reports, which leaves no gap between windows; a new one sooner.
 const USUAL_REPORTS: u32 = 5;
@@ -26,6 +26,11 @@ const SHARED_S: f64 = 0.3;
 /// Onsets this close share a beam, and so do all beyond the most beams.
 const SAME_DEG: f64 = 20.0;
 const MOST_BEAMS: usize = 3;
+/// No beam keeps out an onset that is this much louder than its own sound, so a shot would lend its name to every
+/// source in earshot. Such a window is passed over.
+const DROWNING_DB: f64 = 25.0;
+/// An onset is reported this long after it, so a window on lasting sounds ends this much before it is cut out.
+const ONSET_LAG_S: f64 = 0.1;
 
 /// What one beam listens to.
 pub(super) struct Target {
@@ -33,6 +38,21 @@ pub(super) struct Target {
     pub aim: Option<Aim>,
     /// The sounds that get its labels.
     pub sounds: Vec<u64>,
+    level_db: Option<f64>,
+}
+
+/// A recent onset.
+struct Bang {
+    frame: i64,
+    aim: Option<Aim>,
+    level_db: f64,
+}
+
+impl Bang {
+    fn drowns(&self, target: &Target) -> bool {
+        target.level_db.is_some_and(|level_db| self.level_db > level_db + DROWNING_DB)
+            && self.aim.zip(target.aim).is_some_and(|(own, other)| own.degrees_from(other) >= SAME_DEG)
+    }
 }
 
 /// A stretch of audio, and what to name in it.
@@ -73,11 +93,12 @@ pub(super) struct Excerpts {
     /// The lasting sounds of the last order for them, and the reports since.
     ordered: Vec<u64>,
     reports_since: u32,
+    bangs: Vec<Bang>,
 }
 
 impl Excerpts {
     pub(super) fn new(format: Format) -> Self {
-        let held_frames = ((LEAD_IN_S + WINDOW_S + 3.0 * PIECE_S) * f64::from(format.rate_hz)) as usize;
+        let held_frames = ((LEAD_IN_S + WINDOW_S + ONSET_LAG_S + 3.0 * PIECE_S) * f64::from(format.rate_hz)) as usize;
         Self {
             format,
             tape: vec![0.0; held_frames * format.channels].into(),
@@ -86,6 +107,7 @@ impl Excerpts {
             aims: Vec::new(),
             ordered: Vec::new(),
             reports_since: USUAL_REPORTS,
+            bangs: Vec::new(),
         }
     }
 
@@ -110,6 +132,13 @@ impl Excerpts {
         match &report.content {
             Content::Bearings(bearings) => self.note_bearings(bearings, frame),
             Content::Onset(onset) => {
+                let (oldest, aim) = (self.frames - (self.tape.len() / self.format.channels) as i64, onset.direction);
+                self.bangs.retain(|bang| bang.frame > oldest);
+                self.bangs.extend(onset.sound.level_db.map(|level_db| Bang {
+                    frame,
+                    aim: aim.as_ref().map(aim_at),
+                    level_db,
+                }));
                 onset.sound.id.into_iter().for_each(|id| self.note_onset(id, onset.direction.as_ref(), frame));
             }
             Content::Labels { .. } | Content::Offline => {}
@@ -124,8 +153,11 @@ impl Excerpts {
         if ids.is_empty() || self.reports_since < if has_new { LEAST_REPORTS } else { USUAL_REPORTS } {
             return;
         }
-        let target =
-            |(bearing, &aim): (&Bearing, _)| Target { aim: Some(aim), sounds: Vec::from_iter(bearing.sound.id) };
+        let target = |(Bearing { sound, .. }, &aim): (&Bearing, _)| Target {
+            aim: Some(aim),
+            sounds: Vec::from_iter(sound.id),
+            level_db: sound.level_db,
+        };
         self.orders.push(Order {
             end_frame: frame + self.frames_in(PAST_REPORT_S),
             targets: bearings.iter().zip(&self.aims).map(target).collect(),
@@ -137,7 +169,8 @@ impl Excerpts {
 
     fn note_onset(&mut self, id: u64, direction: Option<&Direction>, frame: i64) {
         let end_frame = frame + self.frames_in(WINDOW_S - f64::from(tyto_learn::knob("BO", BEFORE_ONSET_S as f32)));
-        let (target, shared) = (Target { aim: direction.map(aim_at), sounds: vec![id] }, self.frames_in(SHARED_S));
+        let (target, shared) =
+            (Target { aim: direction.map(aim_at), sounds: vec![id], level_db: None }, self.frames_in(SHARED_S));
         let Some(order) = self.orders.iter_mut().rfind(|order| order.is_sudden && end_frame - order.end_frame < shared)
         else {
             let nulls = self.aims.clone();
@@ -160,7 +193,13 @@ impl Excerpts {
     /// The next excerpt whose audio is all there.
     pub(super) fn take(&mut self, now: Time, faulty: impl Iterator<Item = usize>) -> Option<Excerpt> {
         let due = self.orders.iter().position(|order| order.end_frame <= self.frames)?;
-        let Order { end_frame, targets, nulls, is_sudden } = self.orders.remove(due);
+        let Order { mut end_frame, mut targets, nulls, is_sudden } = self.orders.remove(due);
+        if !is_sudden {
+            end_frame -= self.frames_in(ONSET_LAG_S);
+            let frames = end_frame - self.frames_in(LEAD_IN_S + WINDOW_S)..end_frame;
+            let bangs = self.bangs.iter().filter(|bang| frames.contains(&bang.frame));
+            targets.retain(|target| !bangs.clone().any(|bang| bang.drowns(target)));
+        }
         let (later, Format { rate_hz, channels }) = (self.frames - end_frame, self.format);
         let length = self.frames_in(LEAD_IN_S + WINDOW_S) as usize * channels;
         let start = (self.tape.len() - length).saturating_sub(later as usize * channels);
@@ -212,8 +251,22 @@ mod tests {
         assert_eq!(excerpts.len(), 5);
         for (second, excerpt) in (5..).zip(excerpts) {
             let last_s = f64::from(*excerpt.interleaved.last().unwrap());
-            assert!((last_s - excerpt.time.seconds()).abs() < 1e-5 && (last_s - f64::from(second) - 0.15).abs() < 1e-3);
+            assert!((last_s - excerpt.time.seconds()).abs() < 1e-5 && (last_s - f64::from(second) - 0.05).abs() < 1e-3);
         }
+    }
+
+    #[test]
+    fn a_shot_does_not_lend_its_name_to_a_quiet_sound_elsewhere() {
+        let heard = |id, level_db| Sound { level_db: Some(level_db), ..sound(id) };
+        let bearing = |id, degrees, level_db| Bearing { direction: towards(degrees), sound: heard(id, level_db) };
+        let bearings = vec![bearing(1, 10.0, -60.0), bearing(2, 100.0, -60.0), bearing(3, 200.0, -30.0)];
+        let shot = Onset { direction: Some(towards(105.0)), sound: heard(4, -20.0), ..Onset::default() };
+        let excerpts = cut(|step| match step {
+            110 => Some(Content::Onset(shot.clone())),
+            _ => (step % 4 == 0 && (100..160).contains(&step)).then(|| Content::Bearings(bearings.clone())),
+        });
+        let named = |excerpt: &Excerpt| Vec::from_iter(excerpt.targets.iter().map(|target| target.sounds[0]));
+        assert_eq!(Vec::from_iter(excerpts.iter().map(named)), [vec![1, 2, 3], vec![2, 3], vec![4], vec![1, 2, 3]]);
     }
 
     #[test]
