@@ -69,9 +69,9 @@ def at_level(sound: Sound, level_db: float, seconds: float | None = None) -> Sou
 class Trial:
     """The program, and the recordings that no pair was made from."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, model: Path | None) -> None:
         self.bench, self.sounds = bench, bench.data / "sounds"
-        self.model = bench.scratch / "denoiser.model"
+        self.model = model or bench.scratch / "denoiser.model"
         origins = [row[part] for row in rows(self.sounds / "event_pairs/origin.csv") for part in ("event", "noise")]
         used = {f"freesound-{origin.split('-')[2]}" for origin in origins if origin.startswith("ESC-50")}
         self.others = [row for row in rows(self.sounds / "esc50/labels.csv") if row["source_id"] not in used]
@@ -95,6 +95,8 @@ class Trial:
 
     def run(self, noisy: Path, output: Path, method: str) -> Run:
         """`denoise` on a file."""
+        if method == "vae" and not self.model.exists():
+            self.train()
         words: list[Word] = ["--model", self.model] if method == "vae" else []
         return run(self.bench.edge, "denoise", noisy, output, "--method", method, *words)
 
@@ -312,16 +314,15 @@ def speed(trial: Trial) -> None:
 
 def main() -> None:
     """Run the benchmark."""
+    quick = [gains, survival, steps, separation]
+    parts = {part.__name__: part for part in [*quick, classification, speed]}
     parser = arguments(__doc__)
-    parser.add_argument("--model", type=Path, help="an autoencoder to use, in place of training one")
+    parser.add_argument("--model", type=Path, help="an autoencoder's file, which is trained only if it is not there")
+    parser.add_argument("--only", nargs="+", choices=parts, help="the parts to run")
     args = parser.parse_args()
-    trial = Trial(Bench(args))
-    if args.model:
-        trial.model = args.model
-    else:
-        trial.train()
-    for part in (gains, survival, steps, separation) + (() if args.quick else (classification, speed)):
-        part(trial)
+    trial = Trial(Bench(args), args.model)
+    for name in args.only or [part.__name__ for part in (quick if args.quick else parts.values())]:
+        parts[name](trial)
     trial.bench.finish()
 
 

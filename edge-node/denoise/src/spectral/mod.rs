@@ -153,9 +153,7 @@ impl Engine for Spectral {
     fn learn(&mut self, audio: &[f32], is_sample: bool) {
         self.short.learn(self.level, audio, is_sample);
         self.long.learn(self.level, audio, is_sample);
-        if !is_sample {
-            self.long.noise.limit_by(&self.short.noise);
-        }
+        self.long.noise.limit_by(&self.short.noise);
     }
 
     fn push(&mut self, mut input: &[f32], output: &mut Vec<f32>) {
@@ -168,6 +166,7 @@ impl Engine for Spectral {
                     for noise in [&mut short.noise, &mut long.noise] {
                         noise.review(floor);
                     }
+                    long.noise.limit_by(&short.noise);
                 });
             }
             if long.take(*level, piece, rise.is_none()) {

@@ -100,9 +100,11 @@ impl Noise {
     }
 
     /// Long frames smear a fast sweep until it looks like noise, so above hum they defer to short ones.
+    #[inline(always)]
     pub(super) fn limit_by(&mut self, short: &Self) {
         for bin in self.grid.bins_under(HUM_HZ)..self.grid.bins() {
-            self.estimate[bin] = self.estimate[bin].min(SLACK * short.estimate[self.short_bin(bin)]);
+            let limit = SLACK * short.estimate[self.short_bin(bin)].max(self.sample[bin]);
+            self.estimate[bin] = self.estimate[bin].min(limit);
         }
     }
 
