@@ -7,7 +7,6 @@ import os
 import random
 import socket
 import statistics
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -15,12 +14,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
 from harness import Bench, Word, arguments, run
-from live import serving, started
+from live import Arrivals, follow, play, serving, started, watched
 
 RULES = {"scream": ["scream"], "gunshot": ["gunshot", "explosion"], "glass": ["glass"], "dog": ["dog"]}
 PEAK_DB = {"scream": 110, "gunshot": 130, "glass": 105, "dog": 105}
@@ -28,8 +26,6 @@ SIDE_M = 40
 # One sound in each slot. The rules' longest pause is cut from 30 s to fit.
 SLOT_S, PAUSE_S = 10, 3
 OUTAGE_S = 60
-
-Arrivals = list[tuple[float, dict[str, Any]]]
 
 
 @dataclass
@@ -85,11 +81,6 @@ class Receivers:
             hook.shutdown()
 
 
-def follow(program: subprocess.Popen[str], lines: Arrivals) -> None:
-    """Add each line of JSON that a program prints, with when it came."""
-    threading.Thread(target=lambda: lines.extend((time.time(), json.loads(it)) for it in program.stdout or [])).start()
-
-
 def yard(bench: Bench, label: str, count: int, seed: int) -> tuple[Path, list[tuple[float, list[float]]]]:
     """A scene with one real clip in each slot. Gives its folder, and when and where each clip's sound begins."""
     folder, chance = bench.data / "sounds/events9", random.Random(seed)
@@ -110,31 +101,11 @@ def yard(bench: Bench, label: str, count: int, seed: int) -> tuple[Path, list[tu
     return bench.scratch / label, sounds
 
 
-def play(bench: Bench, scene: Path, address: str) -> int:
-    """Play a scene's recordings through one node each, and give their start."""
-    start = int(time.time()) + 3
-    words: list[Word] = ["--array", scene / "array.csv", "--server", address, "--start", start]
-    nodes = [
-        threading.Thread(target=run, args=[bench.edge, "run", "--input", it, *words]) for it in scene.glob("*.wav")
-    ]
-    for node in nodes:
-        node.start()
-    for node in nodes:
-        node.join()
-    return start
-
-
 def threats(bench: Bench, label: str, count: int, seed: int) -> None:
     """How many clips alert, how often twice, where, and how soon."""
     (scene, sounds), receivers = yard(bench, label, count, seed), Receivers.free()
-    lines: Arrivals = []
-    with (
-        receivers.up(bench.scratch, "tyto/alert"),
-        serving(bench, scene, "--config", receivers.config(scene), "--data", scene / "data") as (_, address),
-        started(bench.fusion, "watch", "--server", address, log=bench.scratch / "watch.log") as watch,
-    ):
-        follow(watch, lines)
-        start = play(bench, scene, address)
+    with receivers.up(bench.scratch, "tyto/alert"):
+        start, lines = watched(bench, scene, "--config", receivers.config(scene), "--data", scene / "data")
 
     def by_slot(arrivals: Arrivals) -> dict[int, Arrivals]:
         slots: dict[int, Arrivals] = {}

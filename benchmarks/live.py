@@ -16,6 +16,8 @@ from harness import Bench, Word, arguments, run
 COLUMNS = ["track", "x_m", "y_m", "vx_mps", "vy_mps", "var_x_m2", "cov_xy_m2", "var_y_m2"]
 PEER_GOSPA_M = 2.59
 
+Arrivals = list[tuple[float, dict[str, Any]]]
+
 
 @contextmanager
 def started(*command: Word, log: Path) -> Iterator[subprocess.Popen[str]]:
@@ -49,26 +51,34 @@ def usage(pid: int) -> tuple[float, float]:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), int(peak_kib) / 1024
 
 
-def play(bench: Bench, scene: Path) -> tuple[int, list[tuple[float, dict[str, Any]]]]:
-    """Play a scene's recordings through one node each. Gives the start, and each line of `watch` with its arrival."""
-    lines: list[tuple[float, dict[str, Any]]] = []
+def follow(program: subprocess.Popen[str], lines: Arrivals) -> None:
+    """Add each line of JSON that a program prints, with when it came."""
+    threading.Thread(target=lambda: lines.extend((time.time(), json.loads(it)) for it in program.stdout or [])).start()
+
+
+def play(bench: Bench, scene: Path, address: str) -> int:
+    """Play a scene's recordings through one node each, and give their start."""
+    start = int(time.time()) + 3
+    words: list[Word] = ["--array", scene / "array.csv", "--server", address, "--start", start]
+    nodes = [
+        threading.Thread(target=run, args=[bench.edge, "run", "--input", it, *words]) for it in scene.glob("*.wav")
+    ]
+    for node in nodes:
+        node.start()
+    for node in nodes:
+        node.join()
+    return start
+
+
+def watched(bench: Bench, scene: Path, *words: Word) -> tuple[int, Arrivals]:
+    """Play a scene into a server of its own. Gives the start, and each line of `watch` with its arrival."""
+    lines: Arrivals = []
     with (
-        serving(bench, scene) as (_, address),
+        serving(bench, scene, *words) as (_, address),
         started(bench.fusion, "watch", "--server", address, log=bench.scratch / "watch.log") as watch,
     ):
-        threading.Thread(
-            target=lambda: lines.extend((time.time(), json.loads(it)) for it in watch.stdout or [])
-        ).start()
-        start = int(time.time()) + 2
-        words: list[Word] = ["--array", scene / "array.csv", "--server", address, "--start", start]
-        nodes = [
-            threading.Thread(target=run, args=[bench.edge, "run", "--input", it, *words]) for it in scene.glob("*.wav")
-        ]
-        for node in nodes:
-            node.start()
-        for node in nodes:
-            node.join()
-    return start, lines
+        follow(watch, lines)
+        return play(bench, scene, address), lines
 
 
 def tracks(bench: Bench, seed: int) -> None:
@@ -78,7 +88,7 @@ def tracks(bench: Bench, seed: int) -> None:
     replay_m = bench.score_tracks(scene, replayed)["gospa_per_source_m"]
     bench.show(f"yard {seed}: GOSPA of observe | replay, m", replay_m, at_most=PEER_GOSPA_M)
 
-    start, lines = play(bench, scene)
+    start, lines = watched(bench, scene)
     rows = [(came, line) for came, line in lines if line["type"] == "track" and "x_m" in line]
     table: list[list[Any]] = [["time_s", *COLUMNS]]
     table += ([round(it["time_s"] - start, 3), *map(it.get, COLUMNS)] for _, it in rows)
@@ -96,7 +106,7 @@ def tracks(bench: Bench, seed: int) -> None:
 def events(bench: Bench) -> None:
     """From a shot's arrival at the last node that an event names, to the client."""
     scene = bench.audio_scene("bangs", 1)
-    _, lines = play(bench, scene)
+    _, lines = watched(bench, scene)
     places = {row[0]: row[1:4] for row in (line.split(",") for line in (scene / "nodes.csv").read_text().split()[1:])}
     first = [(came, line) for came, line in lines if line["type"] == "event" and line["revision"] == 1]
     withdrawn = {line["event"] for _, line in lines if line.get("withdrawn")}

@@ -15,7 +15,7 @@ const STATES = { open: "Open", acknowledged: "Acknowledged", false: "Marked as f
 /** @param {AlertLine["evidence"][number]} heard */
 function evidenceText({ node, label, compass_deg, level_db }) {
   const [towards, level] = [compass_deg?.toFixed(0), level_db?.toFixed(0)];
-  return dotted(`${node} heard ${label ?? "it"}`, towards && `towards ${towards}°`, level && `${level} dB`);
+  return dotted(`${node} heard ${label ?? "it"}`, towards && `${towards}°`, level && `${level} dB`);
 }
 
 /**

@@ -7,11 +7,13 @@ import { placeOf } from "./scene.js";
 const CELL_PIXELS = 10;
 /** Each band's largest error and its colour, from light to dark so that no hue is needed to order them. */
 const BANDS = /** @type {const} */ ([
-  [0.3, "#fde725"],
-  [1, "#8fd744"],
-  [3, "#35b779"],
-  [10, "#2f97a8"],
-  [30, "#6f7fc4"],
+  [0.5, "#fffbd0"],
+  [1, "#fde725"],
+  [2, "#8fd744"],
+  [4, "#35b779"],
+  [6, "#2f97a8"],
+  [10, "#5f7fd0"],
+  [30, "#8a5fc0"],
 ]);
 
 /** @param {import("./map.js").SiteMap} map @param {import("./scene.js").Scene} live @returns {Layer} */
@@ -55,7 +57,7 @@ export function coverage(map, live) {
     const wanted = JSON.stringify([camera, nodes, assumptions]);
     if (wanted !== drawnFor) paint(camera, nodes, assumptions);
     drawnFor = wanted;
-    pen.globalAlpha = 0.35;
+    pen.globalAlpha = 0.45;
     pen.drawImage(picture, 0, 0, picture.width * CELL_PIXELS, picture.height * CELL_PIXELS);
     pen.globalAlpha = 1;
   };

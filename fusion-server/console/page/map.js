@@ -30,6 +30,7 @@ export class SiteMap {
     const canvas = this.#canvas;
     this.#places = places;
     new ResizeObserver(() => this.redraw()).observe(canvas);
+    matchMedia("(prefers-color-scheme: dark)").onchange = () => this.redraw();
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
       this.#dragged = this.#pointers.size ? CLICK_PIXELS : 0;
