@@ -9,7 +9,7 @@ use tyto_common::report::Bearing;
 
 use crate::moments::{Cue, Level, MOST_CUES, Moment, Ray};
 
-const WINDOW_S: f64 = 1.0;
+pub(crate) const WINDOW_S: f64 = 1.0;
 /// Bearings are of one source within this many sigmas, plus what it may move in half a window.
 const GATE_SIGMAS: f64 = 1.8;
 const MOVE_RAD: f64 = 2f64.to_radians();
@@ -25,6 +25,23 @@ struct Mean {
     time_s: f64,
     level_db: Option<f64>,
     count: usize,
+}
+
+impl Mean {
+    fn single(&(time_s, bearing): &(f64, &Bearing)) -> Self {
+        Self { ray: Ray::new(&bearing.direction), time_s, level_db: bearing.sound.level_db, count: 1 }
+    }
+
+    fn cue(&self, node: usize, middle_s: f64, rate_rad_s: f64) -> Cue {
+        let azimuth_rad = self.ray.azimuth_rad + rate_rad_s * (middle_s - self.time_s);
+        let ray = Some(Ray { azimuth_rad, rate_rad_s, ..self.ray });
+        Cue { node, ray, arrival: None, level: self.level_db.map(|db| Level::new(db, self.count)) }
+    }
+}
+
+/// For bearings that are known to belong together. There must be at least one.
+pub(crate) fn cue_of_one_source(node: usize, bearings: &[(f64, &Bearing)], middle_s: f64, rate_rad_s: f64) -> Cue {
+    mean(&Vec::from_iter(bearings.iter().map(Mean::single))).cue(node, middle_s, rate_rad_s)
 }
 
 /// Takes out the bearings that agree with the best supported one. `bearings` must not be empty.
@@ -74,13 +91,7 @@ fn mean(group: &[Mean]) -> Mean {
 
 /// One window's sources, the sharpest first. A lone bearing counts only if it is nearly all there is.
 fn sources(window: &[(f64, &Bearing)]) -> Vec<Mean> {
-    let single = |&(time_s, bearing): &(f64, &Bearing)| Mean {
-        ray: Ray::new(&bearing.direction),
-        time_s,
-        level_db: bearing.sound.level_db,
-        count: 1,
-    };
-    let mut left: Vec<Mean> = window.iter().take(MOST_BEARINGS).map(single).collect();
+    let mut left: Vec<Mean> = window.iter().take(MOST_BEARINGS).map(Mean::single).collect();
     let is_sparse = window.first().map(|first| first.0) == window.last().map(|last| last.0);
     let mut means = Vec::new();
     while !left.is_empty() && means.len() < 2 * MOST_CUES {
@@ -113,10 +124,7 @@ pub(crate) fn moments(bearings: &[Vec<(f64, &Bearing)>], clocks_s: &[f64]) -> Ve
         for (&window, means) in &found {
             let middle_s = (window as f64 + 0.5) * WINDOW_S + clocks_s[node];
             windows.entry(window).or_default().extend(means.iter().map(|mean| {
-                let rate_rad_s = rate_rad_s(mean, [window - 1, window + 1].map(|other| found.get(&other)));
-                let azimuth_rad = mean.ray.azimuth_rad + rate_rad_s * (middle_s - mean.time_s);
-                let ray = Some(Ray { azimuth_rad, rate_rad_s, ..mean.ray });
-                Cue { node, ray, arrival: None, level: mean.level_db.map(|db| Level::new(db, mean.count)) }
+                mean.cue(node, middle_s, rate_rad_s(mean, [window - 1, window + 1].map(|other| found.get(&other))))
             }));
         }
     }

@@ -2,8 +2,8 @@
 //!
 //! `lasting` and `sudden` boil reports down to `moments`. Under a guess at the nodes, `matching` sorts each
 //! moment's cues into sounds, and `adjust` improves the guess from those. `search` and `headings` supply the first
-//! guess at the aims, and `clocks` that at the clocks. The `verdict` adjusts once more, by `following`
-//! tracks where sources are many, and says what is sure enough to tell.
+//! guess at the aims, and `clocks` that at the clocks. The `verdict` adjusts once more, on moments that are split by
+//! `following` tracks where sources are many, and says what is sure enough to tell.
 
 mod adjust;
 mod clocks;
@@ -170,6 +170,6 @@ pub fn calibrate(site: &Site, reports: &[Report], settings: &Settings) -> Result
     clocks::draw_in(&network, &mut guess, &most_varied(&moments, MOST_MOMENTS / 4, |_| true));
     let heard: Vec<_> =
         bearings.iter().zip(&onsets).map(|(bearings, onsets)| verdict::Heard::new(bearings, onsets)).collect();
-    let record = following::Record { site, reports, origin, rough_clocks_s: &rough_clocks_s };
+    let record = following::Record { site, reports, bearings: &bearings, origin, rough_clocks_s: &rough_clocks_s };
     verdict::conclude(&record, &network, guess, &moments, &heard).ok_or(Refusal::Undecided)
 }

@@ -5,6 +5,7 @@ use tyto_common::report::Bearing;
 use crate::adjust::{Spread, adjust, learn_errors};
 use crate::equations::relative_sigmas;
 use crate::following::Record;
+use crate::matching::telling_sounds;
 use crate::moments::Moment;
 use crate::network::{Guess, Network, Slack};
 use crate::sound::{Model, Sound};
@@ -41,23 +42,22 @@ fn finding<T>(found: Option<(T, f64)>, has_data: bool) -> Finding<T> {
     found.map(|(value, sigma)| Estimate { value, sigma }).ok_or(if has_data { Lack::Undecided } else { Lack::NoData })
 }
 
-fn polish<'a>(
-    record: &Record,
-    network: &Network,
-    guess: &mut Guess,
-    moments: &[&'a Moment],
-) -> Option<(Vec<Sound<'a>>, Spread)> {
+fn polish<'a>(network: &Network, guess: &mut Guess, moments: &[&'a Moment]) -> Option<(Vec<Sound<'a>>, Spread)> {
+    let mut sounds = telling_sounds(Model { network, guess }, moments);
+    let spread = adjust(network, guess, &mut sounds, 6)?;
+    Some((sounds, spread()))
+}
+
+/// Improves the guess and the tracks in turn, and gives the moments as the last tracks split them.
+fn untangle(record: &Record, network: &Network, guess: &mut Guess, moments: &[&Moment]) -> Option<Vec<Moment>> {
     guess.slack = Slack::default();
-    let mut last = None;
-    for round in 1..=ROUNDS {
-        let mut sounds = record.sounds(Model { network, guess }, moments);
-        let spread = adjust(network, guess, &mut sounds, 6)?;
-        if round < ROUNDS {
-            learn_errors(network, guess, &sounds);
-        }
-        last = Some((sounds, spread));
+    for _ in 0..ROUNDS {
+        let split = record.split(Model { network, guess }, moments);
+        let mut sounds = telling_sounds(Model { network, guess }, &Vec::from_iter(&split));
+        _ = adjust(network, guess, &mut sounds, 6)?;
+        learn_errors(network, guess, &sounds);
     }
-    last.map(|(sounds, spread)| (sounds, spread()))
+    Some(record.split(Model { network, guess }, moments))
 }
 
 /// `None` if no heading and no clock is decided.
@@ -70,12 +70,14 @@ pub(crate) fn conclude(
 ) -> Option<Calibration> {
     let Record { site, rough_clocks_s, .. } = record;
     let nodes = || 0..network.len();
-    let (mut sounds, mut spread) = polish(record, network, &mut guess, moments)?;
+    let split = untangle(record, network, &mut guess, moments)?;
+    let moments = &Vec::from_iter(&split);
+    let (mut sounds, mut spread) = polish(network, &mut guess, moments)?;
     let clock_sigmas_s = clocks::sigmas_s(Model { network, guess: &guess }, &spread, moments, &sounds);
     if nodes().any(|node| guess.poses[node].clock_s.is_some() && clock_sigmas_s[node].is_none()) {
         // Times that no steady clock explains must not bend the headings.
         nodes().filter(|&node| clock_sigmas_s[node].is_none()).for_each(|node| guess.poses[node].clock_s = None);
-        (sounds, spread) = polish(record, network, &mut guess, moments)?;
+        (sounds, spread) = polish(network, &mut guess, moments)?;
     }
     let timed: Vec<usize> = nodes().filter(|&node| clock_sigmas_s[node].is_some()).collect();
     let offset_s = |guess: &Guess, node: usize| rough_clocks_s[node] + guess.poses[node].clock_s.unwrap_or(0.0);
