@@ -16,6 +16,8 @@ pub struct Cli {
 enum Command {
     /// Listen to a sound card or play a recording, and report to a server
     Run(crate::live::run::Args),
+    /// Check the sound card, the model, the server and the clock, with the options of `run`
+    Doctor(crate::live::run::Args),
     /// Print the observations that a node would make of recordings
     Observe(observe::Args),
     /// Clean a recording, and keep the sounds that stand out from its noise
@@ -39,6 +41,7 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         match self.command {
             Command::Run(args) => crate::live::run::run(args),
+            Command::Doctor(args) => crate::live::doctor::run(args),
             Command::Observe(args) => observe::run(args),
             Command::Denoise(args) => crate::cleaning::denoise::run(args),
             Command::Separate(args) => crate::cleaning::separate::run(args),

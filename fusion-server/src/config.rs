@@ -34,6 +34,7 @@ pub(crate) struct ConfigFile {
     pub(crate) weather: Option<PathBuf>,
     pub(crate) keep_days: Option<f64>,
     pub(crate) keep_gb: Option<f64>,
+    pub(crate) keep_clips_hours: Option<f64>,
     temperature_c: Option<f64>,
     wave_speed_mps: Option<f64>,
     wind_mps: Option<[f64; 2]>,

@@ -15,6 +15,7 @@ use crate::store::{Retention, Store};
 
 /// How often the weather file is looked at.
 const WEATHER_PERIOD: Duration = Duration::from_secs(1);
+const CLIP_HOURS: f64 = 24.0;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,6 +39,9 @@ pub(crate) struct Args {
     /// The oldest go sooner if the history would be larger than this [default: 5]
     #[arg(long, value_name = "GB")]
     keep_gb: Option<f64>,
+    /// Clips from the nodes that offer them are removed after this long. With 0, none is asked for [default: 24]
+    #[arg(long, value_name = "HOURS")]
+    keep_clips_hours: Option<f64>,
     /// A TOML file of temperature_c and wind_mps, read again whenever it changes
     #[arg(long, value_name = "FILE")]
     weather: Option<PathBuf>,
@@ -57,6 +61,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let store = open_store(folder.as_deref())?;
     let mut server = Server::bind(resolved.setup, address, store)?;
     server.alerting = resolved.alerting;
+    let clip_hours = args.keep_clips_hours.or(resolved.file.keep_clips_hours).unwrap_or(CLIP_HOURS);
+    folder.iter().try_for_each(|folder| server.board().clips.open(folder, clip_hours))?;
     let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
     let widening = [listen.is_none().then_some(Port::Grpc), http.is_none().then_some(Port::Console)];
     let members_only = args.members_only || resolved.file.members_only;
@@ -77,7 +83,22 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     tracing::info!("the console is at http://{console}");
     tracing::info!("serving {} nodes, with gRPC on {}", server.site().nodes.len(), server.address());
+    #[cfg(target_os = "linux")]
+    tokio::spawn(report_alive(server.board()));
     server.run().await
+}
+
+/// Tells systemd, if that is there, that the server is ready, and then each second that its tracker still steps.
+#[cfg(target_os = "linux")]
+async fn report_alive(board: Arc<crate::live::Board>) {
+    let (_, mut last) = (sd_notify::notify(&[sd_notify::NotifyState::Ready]), None);
+    while sd_notify::watchdog_enabled().is_some() {
+        let time = board.figures().time;
+        if last.replace(time) != Some(time) {
+            let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// No two servers have one port, so none shares this folder with another.

@@ -99,6 +99,11 @@ impl ServerUrl {
         self.0.node.as_deref()
     }
 
+    /// Whether it is a loopback address, without an enrolment.
+    pub fn is_plain(&self) -> bool {
+        self.0.dialler.is_none()
+    }
+
     async fn connect(&self) -> Result<Channel, Status> {
         let connected = match self.0.dialler.clone() {
             None => self.0.endpoint.connect().await,

@@ -19,5 +19,10 @@ pub mod v1 {
 /// The services' description, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
+/// Of a clip's samples.
+pub const CLIP_RATE_HZ: u32 = 16_000;
+/// No node gives more than this for one alert.
+pub const LONGEST_CLIP: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// The most reports in one [`v1::Batch`].
 pub const MAX_BATCH_REPORTS: usize = 1000;

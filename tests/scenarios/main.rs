@@ -7,9 +7,11 @@
 
 mod access;
 mod alerts;
+#[cfg(target_os = "linux")]
 mod capture;
 mod clients;
 mod faults;
+mod field;
 mod files;
 mod history;
 mod labels;

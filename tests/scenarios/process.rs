@@ -118,6 +118,12 @@ impl Process {
         self.child.id()
     }
 
+    /// As in `signal("TERM")`.
+    #[cfg(unix)]
+    pub(crate) fn signal(&self, name: &str) {
+        Self::start(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())])).succeeds();
+    }
+
     /// Waits for it to end well, and gives its output.
     pub(crate) fn succeeds(mut self) -> String {
         let log = self.log.all();

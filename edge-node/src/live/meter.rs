@@ -6,6 +6,8 @@ use tyto_common::time::Time;
 use tyto_dsp::Format;
 use tyto_dsp::filter::alpha;
 
+use super::channels::power;
+
 /// The level is that of about this much of the latest audio.
 const MEMORY_S: f32 = 0.5;
 /// Audio older than this gives no level.
@@ -20,11 +22,9 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    /// One channel stands for all. Its offset from zero is no sound.
+    /// One channel stands for all.
     pub(super) fn push(&mut self, interleaved: &[f32], Format { rate_hz, channels }: Format, now: Time) {
-        let (samples, frames) = (interleaved.iter().step_by(channels), (interleaved.len() / channels).max(1) as f32);
-        let mean = samples.clone().sum::<f32>() / frames;
-        let power = samples.map(|sample| (sample - mean).powi(2)).sum::<f32>() / frames;
+        let (power, frames) = (power(interleaved, channels, 0), (interleaved.len() / channels) as f32);
         self.power = alpha(self.power, power.min(1.0), (frames / rate_hz as f32 / MEMORY_S).min(1.0));
         self.heard = now;
     }

@@ -1,41 +1,67 @@
-//! The reports that the server has yet to acknowledge, and which of them to send next.
+//! The reports in memory that the server has yet to acknowledge, and which of them to send next.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeFrom};
 use std::time::Duration;
 
-use tyto_common::report::Report;
 use tyto_common::time::Time;
 use tyto_proto::v1;
+
+use super::spool::Origin;
 
 /// Over five hours of bearings. Past it, the oldest are dropped.
 const CAPACITY: usize = 100_000;
 /// A report is live while it is this young: the server's tracker can still use it.
 const LIVE_FOR: Duration = Duration::from_secs(2);
 
+type Reports = BTreeMap<u64, v1::Report>;
+
+/// One file of the spool, while it is being sent.
+struct Loan {
+    origin: Origin,
+    waiting: Reports,
+    /// These have yet to be sent on the present connection.
+    unsent: Range<u64>,
+}
+
 #[derive(Default)]
 pub(super) struct Outbox {
-    waiting: BTreeMap<u64, v1::Report>,
+    boot_id: u64,
+    waiting: Reports,
     next_sequence: u64,
-    /// This and every later report has yet to be sent on the present connection.
-    unsent: u64,
-    /// And so have these, which are older than the connection.
+    /// These have yet to be sent on the present connection: the live ones, and those older than it.
+    unsent: Range<u64>,
     backlog: Range<u64>,
-    dropped: u64,
+    loan: Option<Loan>,
+}
+
+/// Copies the first of the `unsent`, which then are so no longer.
+fn take(reports: &Reports, unsent: &mut Range<u64>, most: usize) -> Vec<v1::Report> {
+    let batch = Vec::from_iter(reports.range(unsent.clone()).take(most).map(|(_, report)| report.clone()));
+    unsent.start = batch.last().map_or(unsent.start, |last| last.sequence + 1);
+    batch
 }
 
 impl Outbox {
-    pub(super) fn push(&mut self, report: &Report) {
-        self.waiting.insert(self.next_sequence, v1::Report::new(self.next_sequence, report.time, &report.content));
-        self.next_sequence += 1;
-        if self.waiting.len() > CAPACITY {
-            self.waiting.pop_first();
-            self.dropped += 1;
-        }
+    pub(super) fn new(boot_id: u64) -> Self {
+        Self { boot_id, unsent: 0..u64::MAX, ..Self::default() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+    /// Numbers the report. Says whether the oldest was dropped for it.
+    pub(super) fn push(&mut self, report: v1::Report) -> bool {
+        self.waiting.insert(self.next_sequence, v1::Report { sequence: self.next_sequence, ..report });
+        self.next_sequence += 1;
+        self.waiting.len() > CAPACITY && self.waiting.pop_first().is_some()
+    }
+
+    /// How many have ever been pushed.
+    pub(super) fn made(&self) -> u64 {
+        self.next_sequence
+    }
+
+    /// How many it holds, the spool's aside.
+    pub(super) fn held(&self) -> u64 {
+        self.waiting.len() as u64
     }
 
     /// Whether a few more reports are sure to drop none.
@@ -43,32 +69,60 @@ impl Outbox {
         self.waiting.len() < CAPACITY - 1000
     }
 
-    /// How many have been dropped since the last call.
-    pub(super) fn take_dropped(&mut self) -> u64 {
-        std::mem::take(&mut self.dropped)
+    pub(super) fn copies(&self, sequences: RangeFrom<u64>) -> Vec<v1::Report> {
+        take(&self.waiting, &mut (sequences.start..u64::MAX), usize::MAX)
+    }
+
+    /// The spool has this one now.
+    pub(super) fn forget(&mut self, sequence: u64) {
+        self.waiting.remove(&sequence);
+    }
+
+    /// Takes reports from the spool to send.
+    pub(super) fn borrow(&mut self, origin: Origin, reports: Vec<v1::Report>) {
+        let numbered = reports.into_iter().filter(|report| report.sequence < u64::MAX).map(|it| (it.sequence, it));
+        self.loan = Some(Loan { origin, waiting: numbered.collect(), unsent: 0..u64::MAX });
+    }
+
+    pub(super) fn is_loan_repaid(&self) -> bool {
+        self.loan.as_ref().is_some_and(|loan| loan.waiting.is_empty())
+    }
+
+    /// Ends the loan if the server has it all, and says whether it did.
+    pub(super) fn end_loan(&mut self) -> bool {
+        self.loan.take_if(|loan| loan.waiting.is_empty()).is_some()
     }
 
     /// A new connection has begun, on which everything must be sent again.
     pub(super) fn rewind(&mut self, now: Time) {
         let last_old = self.waiting.values().rfind(|report| Time::from_nanos(report.time_ns) + LIVE_FOR < now);
-        self.unsent = last_old.map_or(0, |report| report.sequence + 1);
-        self.backlog = 0..self.unsent;
+        self.unsent.start = last_old.map_or(0, |report| report.sequence + 1);
+        self.backlog = 0..self.unsent.start;
+        self.loan.iter_mut().for_each(|loan| loan.unsent.start = 0);
     }
 
-    /// At most `most` reports to send now: the live ones, and then up to `most_old` of the backlog.
-    pub(super) fn take(&mut self, most: usize, most_old: usize) -> Vec<v1::Report> {
-        let copies = |range, count| self.waiting.range(range).take(count).map(|(_, report)| v1::Report::clone(report));
-        let mut batch: Vec<_> = copies(self.unsent..u64::MAX, most).collect();
-        let old: Vec<_> = copies(self.backlog.clone(), most_old.min(most - batch.len())).collect();
-        self.unsent = batch.last().map_or(self.unsent, |last| last.sequence + 1);
-        self.backlog.start = old.last().map_or(self.backlog.start, |last| last.sequence + 1);
-        batch.extend(old);
-        batch
+    pub(super) fn take_live(&mut self, most: usize) -> Vec<v1::Report> {
+        take(&self.waiting, &mut self.unsent, most)
     }
 
-    pub(super) fn acknowledge(&mut self, v1::SequenceRange { first, last }: v1::SequenceRange) {
-        if first <= last {
-            self.waiting.extract_if(first..=last, |_, _| true).for_each(drop);
+    /// Some of the backlog, with the run that made it unless that is this one.
+    pub(super) fn take_old(&mut self, most: usize) -> (Vec<v1::Report>, Option<&Origin>) {
+        let own = take(&self.waiting, &mut self.backlog, most);
+        match self.loan.as_mut().filter(|_| own.is_empty()) {
+            Some(Loan { origin, waiting, unsent }) => {
+                (take(waiting, unsent, most), Some(&*origin).filter(|origin| origin.boot_id != self.boot_id))
+            }
+            None => (own, None),
+        }
+    }
+
+    /// `None` stands for this run's boot.
+    pub(super) fn acknowledge(&mut self, boot_id: Option<u64>, v1::SequenceRange { first, last }: v1::SequenceRange) {
+        let lent = self.loan.as_mut().map(|loan| (loan.origin.boot_id, &mut loan.waiting));
+        for (made_by, reports) in lent.into_iter().chain([(self.boot_id, &mut self.waiting)]) {
+            if made_by == boot_id.unwrap_or(self.boot_id) && first <= last {
+                reports.extract_if(first..=last, |_, _| true).for_each(drop);
+            }
         }
     }
 }
@@ -80,8 +134,8 @@ mod tests {
 
     use super::*;
 
-    fn push(outbox: &mut Outbox, time_s: f64) {
-        outbox.push(&Report { node: "n".into(), time: Time::from_seconds(time_s), content: Content::Offline });
+    fn report(sequence: u64, time_s: f64) -> v1::Report {
+        v1::Report::new(sequence, Time::from_seconds(time_s), &Content::Offline)
     }
 
     fn sequences(reports: Vec<v1::Report>) -> Vec<u64> {
@@ -89,44 +143,52 @@ mod tests {
     }
 
     #[test]
-    fn after_an_outage_live_reports_go_first() {
-        let mut outbox = Outbox::default();
-        (0..6).for_each(|second| push(&mut outbox, second.into()));
+    fn after_an_outage_only_the_last_two_seconds_are_live() {
+        let mut outbox = Outbox::new(1);
+        (0..6).for_each(|second| _ = outbox.push(report(0, second.into())));
         outbox.rewind(Time::from_seconds(5.5));
-        assert_eq!(sequences(outbox.take(10, 2)), [4, 5, 0, 1]);
-        push(&mut outbox, 6.0);
-        assert_eq!(sequences(outbox.take(10, 5)), [6, 2, 3]);
+        assert_eq!([outbox.take_live(10), outbox.take_old(2).0].map(sequences), [vec![4, 5], vec![0, 1]]);
+        outbox.push(report(0, 6.0));
+        assert_eq!([outbox.take_live(10), outbox.take_old(5).0].map(sequences), [vec![6], vec![2, 3]]);
     }
 
     #[test]
-    fn past_its_capacity_the_oldest_are_dropped_and_counted() {
-        let mut outbox = Outbox::default();
-        (0..CAPACITY + 3).for_each(|_| push(&mut outbox, 0.0));
-        assert_eq!((outbox.take_dropped(), sequences(outbox.take(1, 0))), (3, vec![3]));
+    fn past_its_capacity_the_oldest_are_dropped() {
+        let mut outbox = Outbox::new(1);
+        let dropped = (0..CAPACITY + 3).filter(|_| outbox.push(report(0, 0.0))).count();
+        assert_eq!((dropped, sequences(outbox.take_live(1))), (3, vec![3]));
     }
 
     proptest! {
         #[test]
-        fn every_report_arrives_whatever_the_link_loses(steps in prop::collection::vec(0..4u8, 0..200)) {
-            let (mut outbox, mut arrived) = (Outbox::default(), Vec::new());
-            let mut deliver = |outbox: &mut Outbox| for sequence in sequences(outbox.take(3, 2)) {
-                arrived.push(sequence);
-                outbox.acknowledge(v1::SequenceRange { first: sequence, last: sequence });
+        fn every_report_of_each_boot_arrives_whatever_the_link_loses(steps in prop::collection::vec(0..4u8, 0..200)) {
+            let (mut outbox, mut arrived) = (Outbox::new(1), Vec::new());
+            outbox.borrow(Origin { boot_id: 2, ..Origin::default() }, (0..20).map(|it| report(it, 0.0)).collect());
+            let mut deliver = |outbox: &mut Outbox| {
+                let (old, origin) = outbox.take_old(2);
+                for (boot_id, reports) in [(origin.map(|it| it.boot_id), old), (None, outbox.take_live(3))] {
+                    for sequence in sequences(reports) {
+                        arrived.push((boot_id, sequence));
+                        outbox.acknowledge(boot_id, v1::SequenceRange { first: sequence, last: sequence });
+                    }
+                }
             };
             for (second, step) in (0..).map(f64::from).zip(steps) {
                 match step {
                     0 => deliver(&mut outbox),
                     1 => {
-                        outbox.take(3, 2);
+                        outbox.take_live(3);
+                        outbox.take_old(2);
                         outbox.rewind(Time::from_seconds(second));
                     }
-                    _ => push(&mut outbox, second),
+                    _ => _ = outbox.push(report(0, second)),
                 }
             }
             (0..200).for_each(|_| deliver(&mut outbox));
             arrived.sort_unstable();
-            prop_assert!(outbox.is_empty());
-            prop_assert_eq!(arrived, Vec::from_iter(0..outbox.next_sequence));
+            prop_assert!(outbox.held() == 0 && outbox.end_loan());
+            let own = (0..outbox.made()).map(|sequence| (None, sequence));
+            prop_assert_eq!(arrived, Vec::from_iter(own.chain((0..20).map(|sequence| (Some(2), sequence)))));
         }
     }
 }

@@ -43,7 +43,7 @@ pub(crate) struct NamingArgs {
     denoise_model: Option<PathBuf>,
     /// Only locate sounds, which takes less time and memory
     #[arg(long, conflicts_with_all = ["model", "denoise", "denoise_model"])]
-    no_labels: bool,
+    pub(crate) no_labels: bool,
 }
 
 impl NamingArgs {

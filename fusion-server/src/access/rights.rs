@@ -15,7 +15,7 @@ use super::gate::Peer;
 /// Any member may ask what the server offers, and whether it is well.
 const COMMON: [&str; 3] = ["/grpc.health.v1.", "/grpc.reflection.v1.", "/grpc.reflection.v1alpha."];
 /// What nodes call. Each must check the name that it is given with [`Peer::speaks_for`].
-const REPORTING: [&str; 1] = ["/tyto.v1.Ingest/StreamReports"];
+const REPORTING: [&str; 2] = ["/tyto.v1.Ingest/StreamReports", "/tyto.v1.Ingest/Check"];
 /// What changes nothing. A call that is listed nowhere is for operators only.
 const READING: [&str; 2] = ["/tyto.v1.Fusion/Watch", "/tyto.v1.History/Query"];
 

@@ -122,6 +122,7 @@ impl Alerts {
         }
         let alerts = desk.sentry.step(time);
         desk.ledger.enter(&alerts, self.board.anchor(), time);
+        self.board.clips.take_alerts(&alerts, time);
         if time.seconds_since(desk.chores_done).abs() >= CHORES_S {
             desk.chores_done = time;
             self.do_chores(&mut desk);
@@ -136,6 +137,7 @@ impl Alerts {
         self.board.activity.set_notice("rules", (!warnings.is_empty()).then(|| warnings.join("\n")));
         self.board.activity.set_notice("deliveries", self.couriers.trouble());
         desk.warnings = warnings;
+        self.board.clips.expire(now());
 
         let expected = desk.sentry.expected_nodes();
         let names = || Vec::from_iter(expected.iter().map(|name| &**name));

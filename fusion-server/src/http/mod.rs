@@ -1,5 +1,6 @@
 //! The web console and its JSON API. Every request passes the `guard` first.
 
+pub(crate) mod clips;
 pub(crate) mod documents;
 mod files;
 mod guard;

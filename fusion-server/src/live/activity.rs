@@ -26,7 +26,9 @@ struct Hearing {
     /// When its last batch came.
     spoke: Time,
     level_db: Option<f32>,
+    /// As it seems from the times of its batches, for a node that gives no account of its own.
     clock_ahead_s: Option<f64>,
+    health: Option<v1::Health>,
     azimuths_deg: (Time, Vec<f64>),
     labels: (Time, Vec<Label>),
 }
@@ -47,6 +49,9 @@ impl Activity {
             kept_s.filter(|kept_s| (read_s..read_s + CLOCK_STEP_S).contains(kept_s)).unwrap_or(read_s)
         });
         (hearing.spoke, hearing.level_db) = (now, batch.level_db);
+        if let Some(health) = &batch.health {
+            hearing.health = Some(v1::Health { troubles: Vec::new(), ..*health });
+        }
     }
 
     /// Takes one node's reports, once they are checked and corrected.
@@ -89,10 +94,17 @@ impl Activity {
         let describe = |(node, hearing): (&Name, &Hearing)| {
             let labels = hearing.labels.1.iter().filter(|_| now < hearing.labels.0 + LABELS_LAST);
             let labels = labels.map(|label| json!({"label": &*label.name, "confidence": rounded(label.confidence, 2)}));
+            let health = hearing.health.as_ref();
+            let ahead_s = health.map(|health| health.clock_ahead_s).or(hearing.clock_ahead_s);
             json!({
                 "node": &**node,
                 "level_db": hearing.level_db.map(|level_db| rounded(level_db.into(), 1)),
-                "clock_ahead_s": hearing.clock_ahead_s.map(|ahead_s| rounded(ahead_s, 4)),
+                "clock_ahead_s": ahead_s.map(|ahead_s| rounded(ahead_s, 4)),
+                "clock_sigma_s": health.map(|health| rounded(health.clock_sigma_s.into(), 6)),
+                "clock_drift_ppm": health.map(|health| rounded(health.clock_drift_ppm.into(), 1)),
+                "follows_server": health.map(|health| health.follows_server),
+                "waiting": health.map(|health| health.waiting),
+                "dropped": health.map(|health| health.dropped),
                 "labels": Value::from_iter(labels),
             })
         };

@@ -15,6 +15,7 @@ use tyto_engine::Step;
 use tyto_proto::v1::{self, NodeStatus};
 
 use super::Activity;
+use super::clips::Clips;
 use crate::alerts::Inbox;
 
 /// A client that is this many posts behind, three to six seconds, gets a fresh snapshot instead.
@@ -37,6 +38,10 @@ pub(super) enum Concern {
     Lateness,
     ArrivalTimes,
     Heading,
+    OwnClock,
+    Model,
+    Loss,
+    Troubles,
 }
 
 /// One change, shared by every client.
@@ -94,6 +99,7 @@ struct State {
 pub(crate) struct Board {
     pub(crate) activity: Arc<Activity>,
     pub(crate) inbox: Inbox,
+    pub(crate) clips: Clips,
     anchor: Option<Anchor>,
     state: Mutex<State>,
     posts: broadcast::Sender<Arc<Post>>,
@@ -132,6 +138,7 @@ impl Board {
         Self {
             activity: Arc::default(),
             inbox: Inbox::new(site),
+            clips: Clips::default(),
             anchor: site.anchor,
             state: Mutex::new(state),
             posts: broadcast::Sender::new(MAX_LAG_POSTS),

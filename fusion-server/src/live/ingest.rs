@@ -30,6 +30,8 @@ const HELLO_WITHIN: Duration = Duration::from_secs(10);
 const FLUSH_WITHIN: Duration = Duration::from_secs(5);
 /// So many nodes that are not placed may be connected at once.
 const MAX_UNLISTED: usize = 1000;
+/// So many messages may wait for a node to read them.
+const REPLIES: usize = 4;
 
 type Replies = mpsc::Sender<Result<v1::ServerMessage, Status>>;
 
@@ -96,6 +98,7 @@ impl Service {
         let turn = held.open(hello.boot_id, now(), &mut outcome).ok_or_else(taken)?;
         held.ledger(None).into_iter().for_each(|ledger| ledger.recall(&receipt));
         self.board.offer_labels(&hello.labels);
+        self.board.clips.greet(&node, hello.offers_clips);
         self.pass_on(&node, &mut held, &mut outcome);
         drop(held);
         Ok(Call { service: self.clone(), node, link, turn, outcome, has_unkept: false })
@@ -129,7 +132,18 @@ impl Call {
         Ok(result)
     }
 
+    fn take_clip(&self, piece: &v1::ClipPiece) {
+        let (board, alert) = (self.service.board.clone(), piece.alert);
+        let Some(bytes) = board.clips.take_piece(&self.node, piece) else { return };
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = board.clips.keep(alert, &bytes, now()) {
+                tracing::warn!("the clip of alert {alert} cannot be kept: {error:#}");
+            }
+        });
+    }
+
     async fn take(&mut self, batch: v1::Batch) -> Result<(), Status> {
+        batch.clip.iter().for_each(|piece| self.take_clip(piece));
         if let Some(boot_id) = batch.boot_id
             && self.link.lock().ledger(batch.boot_id).is_none()
         {
@@ -150,9 +164,11 @@ impl Call {
 
     async fn answer(&mut self, replies: &Replies) -> Result<(), Status> {
         let recorder = self.service.intake.recorder.clone();
-        let Some(message) = self.with_link(|link, outcome| link.tick(now(), recorder.commits(), outcome))? else {
-            return Ok(());
-        };
+        let mut message = self.with_link(|link, outcome| link.tick(now(), recorder.commits(), outcome))?;
+        if let clip @ Some(_) = self.service.board.clips.next_request(&self.node) {
+            message.get_or_insert_default().clip = clip;
+        }
+        let Some(message) = message else { return Ok(()) };
         let sent = replies.send_timeout(Ok(message), TICK).await;
         sent.map_err(|_| Status::resource_exhausted("the node does not read its acknowledgements"))
     }
@@ -172,6 +188,11 @@ impl Call {
                         return self.answer(replies).await;
                     };
                     let batch = batch_of(message)?;
+                    // The rest of the queue is for acknowledgements, and for the call's last word.
+                    if let Some(probe) = batch.probe.filter(|_| replies.capacity() > REPLIES / 2) {
+                        let echo = Some(v1::Echo { probe, time_ns: now().nanos() });
+                        let _ = replies.try_send(Ok(v1::ServerMessage { echo, ..Default::default() }));
+                    }
                     self.service.board.activity.note_batch(&self.node, &batch, now());
                     count += batch.reports.len().max(1);
                     self.take(batch).await?;
@@ -198,6 +219,7 @@ impl Call {
         roster.unlisted.remove(&self.node);
         if self.service.intake.listed(&self.node).is_none() {
             roster.links.remove(&self.node);
+            self.service.board.clips.greet(&self.node, false);
         }
         drop(roster);
         match ending {
@@ -218,6 +240,14 @@ fn batch_of(message: v1::NodeMessage) -> Result<v1::Batch, Status> {
 impl v1::ingest_server::Ingest for Service {
     type StreamReportsStream = ReceiverStream<Result<v1::ServerMessage, Status>>;
 
+    async fn check(&self, request: Request<v1::CheckRequest>) -> Result<Response<v1::CheckReply>, Status> {
+        let (time_ns, node) = (now().nanos(), &request.get_ref().node);
+        Peer::of(request.extensions())?.speaks_for(node)?;
+        let listed = self.intake.listed(&node.as_str().into());
+        let (is_placed, has_heading) = (listed.is_some(), listed.is_some_and(|node| node.heading.is_some()));
+        Ok(Response::new(v1::CheckReply { time_ns, is_placed, has_heading }))
+    }
+
     async fn stream_reports(
         &self,
         request: Request<Streaming<v1::NodeMessage>>,
@@ -231,7 +261,7 @@ impl v1::ingest_server::Ingest for Service {
         let refused = |status: &Status| tracing::warn!("a node is refused: {}", status.message());
         let mut call = self.admit(&hello).await.inspect_err(refused)?;
         tracing::info!("node '{}' has connected", call.node);
-        let (replies, receiver) = mpsc::channel(2);
+        let (replies, receiver) = mpsc::channel(REPLIES);
         tokio::spawn(async move {
             let ending = call.converse(messages, &replies).await;
             call.hang_up(&ending);

@@ -10,6 +10,7 @@ use tyto_engine::{MAX_LATENESS, Refusal};
 use tyto_proto::v1::{self, NodeStatus};
 
 use super::board::Concern;
+use super::health;
 use super::ledger::Ledger;
 use super::recorder::Commits;
 use super::workers::DELAY;
@@ -60,6 +61,9 @@ pub(super) struct Link {
     notices: Vec<String>,
     /// When each was last seen.
     problems: BTreeMap<Concern, Time>,
+    /// The node's latest account of itself, until the next tick, and the problems in those before.
+    health: Option<v1::Health>,
+    admitted: BTreeMap<Concern, String>,
 }
 
 impl Link {
@@ -75,6 +79,8 @@ impl Link {
             earlier: Vec::new(),
             notices: Vec::new(),
             problems: BTreeMap::new(),
+            health: None,
+            admitted: BTreeMap::new(),
         }
     }
 
@@ -122,7 +128,10 @@ impl Link {
     pub(super) fn close(&mut self, outcome: &mut Outcome) {
         self.stop_listening(outcome);
         self.set_status(NodeStatus::Offline, outcome);
-        outcome.problems.extend(std::mem::take(&mut self.problems).into_keys().map(|concern| (concern, None)));
+        let concerns =
+            std::mem::take(&mut self.problems).into_keys().chain(std::mem::take(&mut self.admitted).into_keys());
+        outcome.problems.extend(concerns.map(|concern| (concern, None)));
+        self.health = None;
     }
 
     fn set_status(&mut self, status: NodeStatus, outcome: &mut Outcome) {
@@ -152,7 +161,7 @@ impl Link {
 
     /// Known faults are taken out first, and only then is a time judged.
     pub(super) fn take(&mut self, batch: v1::Batch, now: Time, outcome: &mut Outcome) {
-        self.last_message = now;
+        (self.last_message, self.health) = (now, batch.health.or(self.health.take()));
         if self.listed.is_none() {
             let words = || format!("unknown node: {}, nor placed in the console", Refusal::UnknownNode);
             self.raise(Concern::Placement, outcome, words);
@@ -210,6 +219,12 @@ impl Link {
         }
         let over = self.problems.extract_if(.., |_, seen| now > *seen + PROBLEM_LASTS);
         outcome.problems.extend(over.map(|(concern, _)| (concern, None)));
+        for (concern, problem) in self.health.take().iter().flat_map(health::problems) {
+            if self.admitted.remove(&concern) != problem {
+                outcome.problems.push((concern, problem.clone()));
+            }
+            self.admitted.extend(problem.map(|problem| (concern, problem)));
+        }
         let receipt =
             |ledger: &mut Ledger| v1::Receipt { boot_id: ledger.boot_id, acknowledged: ledger.acknowledge(commits) };
         let message = v1::ServerMessage {

@@ -7,6 +7,8 @@
 mod activity;
 mod api;
 mod board;
+mod clips;
+mod health;
 mod history;
 mod ingest;
 mod intake;
@@ -112,6 +114,10 @@ impl Server {
         self.keeper.site()
     }
 
+    pub(crate) fn board(&self) -> Arc<Board> {
+        self.board.clone()
+    }
+
     pub(crate) fn intake(&self) -> Arc<Intake> {
         self.workers.intake()
     }
@@ -128,6 +134,7 @@ impl Server {
         let (alerts, alerts_stopped) = Alerts::start(self.alerting, self.board.clone(), self.store.clone())?;
         let routes = routes.merge(alerts::routes::router(alerts.clone()));
         let routes = routes.merge(http::metrics::router(self.board.clone(), alerts.clone()));
+        let routes = routes.merge(http::clips::router(self.board.clone()));
         let console = self.console.map(|listener| Door::open(&self.gate, Port::Console, listener)).transpose()?;
         let console = async {
             let Some(door) = console else { return std::future::pending().await };

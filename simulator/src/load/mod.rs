@@ -52,7 +52,8 @@ struct Call {
 
 async fn dial(server: ServerUrl, node: Name, labels: Vec<String>) -> Result<Call, Status> {
     let (messages, receiver) = mpsc::channel(1);
-    let _ = messages.try_send(v1::Hello { node: node.to_string(), boot_id: rand::random(), labels }.into());
+    let _ = messages
+        .try_send(v1::Hello { node: node.to_string(), boot_id: rand::random(), labels, offers_clips: false }.into());
     let replies = server.ingest().await?.stream_reports(ReceiverStream::new(receiver)).await?.into_inner();
     Ok(Call { node, messages, replies })
 }
