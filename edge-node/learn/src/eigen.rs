@@ -3,7 +3,7 @@
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
-use crate::matrix::{Matrix, add_scaled, dot, quantile, scale, softmax, to_unit_length};
+use crate::matrix::{Matrix, add_scaled, dot, place_of_max, quantile, scale, softmax, to_unit_length};
 use crate::model::{Example, Impression, Opinion};
 use crate::spectrum::{HANN, Stft, take_logs};
 use crate::window::Window;
@@ -19,9 +19,10 @@ const RANGE_DB: f32 = 30.0;
 const COMPONENTS: usize = 24;
 /// A component that holds this share of the variance takes half of its part out of the residual, and larger ones more.
 const HALF_SHARE: f32 = 0.004;
-/// A residual is large if it is this many times one that few held-out examples pass.
+/// A residual is large if it passes those of this share of its class's held-out examples.
 const LIMIT_QUANTILE: f32 = 0.98;
-const LIMIT_MARGIN: f32 = 1.0;
+/// And this many times their median. A few like examples do not show how far a sound can vary.
+const LEAST_LIMIT: f32 = 1.5;
 /// Confidences go with the residuals to this power.
 const SHARPNESS: f32 = -8.0;
 
@@ -118,21 +119,19 @@ impl Signatures {
                 residuals
                     .extend(originals.map(|example| fitted.as_ref().unwrap_or(&signature).log_residual(example.rows)));
             }
-            (
-                signature,
-                quantile(residuals, crate::knob("EQ", LIMIT_QUANTILE)).unwrap_or(0.0)
-                    + crate::knob("EM", LIMIT_MARGIN).ln(),
-            )
+            let least = quantile(residuals.clone(), 0.5).unwrap_or(0.0) + LEAST_LIMIT.ln();
+            (signature, quantile(residuals, LIMIT_QUANTILE).map_or(least, |limit| limit.max(least)))
         };
         Self((0..classes).map(class).collect())
     }
 
     pub(crate) fn judge(&self, spectra: &Matrix) -> Opinion {
-        let mut logs: Vec<f32> = self.0.iter().map(|(signature, _)| signature.log_residual(spectra)).collect();
-        let excess = logs.iter().zip(&self.0).map(|(log, (_, limit))| log - limit).fold(f32::MAX, f32::min);
-        scale(&mut logs, SHARPNESS);
-        softmax(&mut logs);
-        Opinion { shares: logs, strangeness: excess.exp() }
+        let logs: Vec<f32> = self.0.iter().map(|(signature, _)| signature.log_residual(spectra)).collect();
+        let mut shares = logs.clone();
+        scale(&mut shares, SHARPNESS);
+        softmax(&mut shares);
+        let best = place_of_max(&shares);
+        Opinion { shares, strangeness: (logs[best] - self.0[best].1).exp() }
     }
 
     pub(crate) fn is_sound(&self, classes: usize) -> bool {

@@ -100,13 +100,16 @@ impl<'a> Segmenter<'a> {
     }
 
     fn smoothed(&self) -> (usize, f32) {
-        let of = |label: usize| self.recent.iter().map(move |(verdict, _)| verdict.0[label]);
+        // Fewer windows hear a sound at either end of the recording, so fewer have a say there.
+        let reach = self.next.min(self.recent.len() - 1 - self.next);
+        let near = || self.recent.range(self.next - reach..=self.next + reach);
+        let of = |label: usize| near().map(move |(verdict, _)| verdict.0[label]);
         if let Smoothing::Median(_) = self.smoothing {
             let median = |label| quantile(of(label).collect(), 0.5).unwrap_or(0.0);
             let medians = Verdict((0..self.classifier.labels().len()).map(median).collect());
             return (medians.best(), medians.0[medians.best()]);
         }
-        let runs = || self.recent.iter().map(|(_, run)| run);
+        let runs = || near().map(|(_, run)| run);
         let votes = |label| runs().filter(move |run| run.label == label).map(|run| run.confidence);
         // A tie leaves the window its own label.
         let candidates = runs().chain([&self.recent[self.next].1]).map(|run| run.label);

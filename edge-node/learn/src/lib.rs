@@ -41,8 +41,3 @@ pub const HOP: usize = 7680;
 pub const OTHER: &str = "other";
 /// The label of a sound that is unlike a model's training, and of silence.
 pub const UNKNOWN: &str = "unknown";
-
-#[doc(hidden)]
-pub fn knob(n: &str, d: f32) -> f32 {
-    std::env::var(n).map_or(d, |v| v.parse().unwrap_or(d))
-}

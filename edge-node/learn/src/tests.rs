@@ -165,6 +165,17 @@ fn segments_have_the_edges_of_their_sounds() {
     }
 }
 
+#[test]
+fn a_sound_that_only_the_first_window_hears_is_a_segment() {
+    let classifier = classifier(&MODELS[3].0).unwrap();
+    let (mut segmenter, mut found) = (Segmenter::new(&classifier, Smoothing::Median(3), 0.3), Vec::new());
+    for (index, shares) in (0..).zip([[0.0, 0.8, 0.0, 0.2], [0.0, 0.0, 0.0, 1.0], [0.0, 0.0, 0.0, 1.0]]) {
+        let mut emit = |segment: Segment| found.push(segment.label.name.to_string());
+        segmenter.push(index * HOP as u64, &[0.1; WINDOW], Verdict(shares.into()), &mut emit);
+    }
+    assert_eq!(found, ["hum"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(150))]
 

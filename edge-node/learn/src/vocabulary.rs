@@ -28,6 +28,13 @@ struct Rule {
     narrower: Option<(&'static str, &'static [&'static str], f32)>,
 }
 
+impl Rule {
+    /// What is left for the label, of the highest scores for it and against it.
+    fn margin(&self, [own, against, _]: [f32; 3]) -> f32 {
+        own - self.against.1 * against
+    }
+}
+
 const fn plain(label: &'static str, classes: &'static [&'static str], threshold: f32) -> Rule {
     Rule { label, classes, against: (&[], 0.0), threshold, narrower: None }
 }
@@ -41,11 +48,13 @@ const RULES: [Rule; 10] = [
         narrower: Some(("gunshot", &["Gunshot, gunfire", "Machine gun", "Fusillade"], 0.3)),
         // A shot from far away sounds like a firework, so fireworks cannot be left out.
         ..plain("explosion", &["Explosion", "Gunshot, gunfire", "Machine gun", "Fusillade", "Artillery fire",
-            "Fireworks", "Firecracker"], 0.07)
+            "Fireworks", "Firecracker"], 0.11)
     },
     Rule {
         against: (&["Crying, sobbing", "Baby cry, infant cry", "Laughter", "Cat", "Meow", "Pig", "Goat", "Sheep",
-            "Livestock, farm animals, working animals", "Chicken, rooster", "Crow", "Squeak", "Creak"], 0.5),
+            "Livestock, farm animals, working animals", "Chicken, rooster", "Crow", "Squeak", "Creak",
+            "Crowing, cock-a-doodle-doo", "Domestic animals, pets", "Giggle", "Snicker", "Belly laugh", "Gasp",
+            "Breathing", "Snort"], 0.5),
         ..plain("scream", &["Screaming", "Shout", "Yell"], 0.03)
     },
     Rule {
@@ -54,7 +63,7 @@ const RULES: [Rule; 10] = [
         ..plain("glass", &["Glass", "Shatter", "Breaking"], 0.05)
     },
     plain("siren", &["Siren", "Civil defense siren", "Police car (siren)", "Ambulance (siren)",
-        "Fire engine, fire truck (siren)"], 0.06),
+        "Fire engine, fire truck (siren)"], 0.04),
     plain("alarm", &["Alarm", "Alarm clock", "Smoke detector, smoke alarm", "Fire alarm", "Car alarm"], 0.3),
     plain("dog", &["Dog", "Bark", "Yip", "Bow-wow"], 0.2),
     plain("bird", &["Bird", "Bird vocalization, bird call, bird song", "Chirp, tweet", "Squawk", "Pigeon, dove",
@@ -71,12 +80,17 @@ const RULES: [Rule; 10] = [
 /// The labels of the first three rules.
 const THREATS: usize = 4;
 
-/// A window is heard a second time if it has a sudden rise, and a score for a bang in this range.
+/// A window is heard again if it has a sudden rise, and a score for a bang in this range.
 const FAINT_BANG: std::ops::Range<f32> = 0.01..0.3;
 /// The rise is from the median power of its slope to the peak, in blocks of 10 ms.
 const SUDDEN_RATIO: f32 = 4.0;
-/// The second hearing is this much quieter, which sinks a steady background under the front end's floor.
-const SECOND_GAIN: f32 = 0.15;
+const BLOCK: usize = 160;
+/// Once it is this much quieter, which sinks a steady background under the front end's floor.
+const QUIET_GAIN: f32 = 0.15;
+/// Once it is multiplied by its own envelope, which falls by at most this factor a block. That flatters any rise, so
+/// the scores are discounted.
+const RELEASE: f32 = 0.9;
+const EXPANDED_TRUST: f32 = 0.5;
 
 #[cfg(test)]
 pub(crate) fn named_classes() -> impl Iterator<Item = &'static str> {
@@ -137,13 +151,15 @@ impl Vocabulary {
         if scores.is_empty() {
             *scores = self.embedder.run(&window.samples)?.1;
         }
-        let is_faint = |bang: &&Places| FAINT_BANG.contains(&bang.highest(scores)[0]) && is_sudden(&window.samples);
-        if let Some(bang) = self.rules.first().filter(is_faint) {
-            let mut quiet = window.samples.clone();
-            scale(&mut quiet, crate::knob("SG", SECOND_GAIN));
-            let again = self.embedder.run(&quiet)?.1;
-            let g = crate::knob("BG", 1.0);
-            bang.0[..2].iter().flatten().for_each(|&class| scores[class] = g * scores[class].max(again[class]));
+        let Some(bang) = self.rules.first().filter(|bang| FAINT_BANG.contains(&bang.highest(scores)[0])) else {
+            return Ok(());
+        };
+        for (samples, trust) in rehearings(&window.samples).into_iter().flatten() {
+            let mut again = self.embedder.run(&samples)?.1;
+            scale(&mut again, trust);
+            if RULES[0].margin(bang.highest(&again)) > RULES[0].margin(bang.highest(scores)) {
+                bang.0[..2].iter().flatten().for_each(|&class| scores[class] = again[class]);
+            }
         }
         Ok(())
     }
@@ -160,8 +176,8 @@ impl Vocabulary {
         }
         let mut odds = Vec::new();
         for (rule, places) in RULES.iter().zip(&self.rules) {
-            let [own, against, narrower] = places.highest(&scores);
-            let strength = ((own - rule.against.1 * against).max(0.0) / rule.threshold).powi(2);
+            let highest @ [own, _, narrower] = places.highest(&scores);
+            let strength = (rule.margin(highest).max(0.0) / rule.threshold).powi(2);
             match rule.narrower {
                 Some((.., share)) => {
                     let ratio = (narrower / (share * own + 1e-9)).powi(4);
@@ -177,9 +193,24 @@ impl Vocabulary {
     }
 }
 
-/// The slope leaves out the rumble of wind and traffic.
-fn is_sudden(samples: &[f32]) -> bool {
+/// If a window has a sudden rise: two versions in which that stands out more, and what their scores count for.
+fn rehearings(samples: &[f32]) -> Option<[(Vec<f32>, f32); 2]> {
+    // The slope leaves out the rumble of wind and traffic.
     let power = |block: &[f32]| block.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum();
-    let powers: Vec<f32> = samples.chunks(160).map(power).collect();
-    powers.iter().copied().fold(0.0, f32::max) > crate::knob("SR", SUDDEN_RATIO) * quantile(powers, 0.5).unwrap_or(0.0)
+    let powers: Vec<f32> = samples.chunks(BLOCK).map(power).collect();
+    let peak = powers.iter().copied().fold(0.0, f32::max);
+    (peak > SUDDEN_RATIO * quantile(powers.clone(), 0.5)?).then(|| {
+        let (mut quiet, mut expanded) = (samples.to_vec(), samples.to_vec());
+        scale(&mut quiet, QUIET_GAIN);
+        let (mut envelope, mut gain) = (0.0, 0.0);
+        for (block, power) in expanded.chunks_mut(BLOCK).zip(powers) {
+            envelope = f32::max(power / peak, RELEASE * envelope);
+            // A rise takes hold at once, so that the attack stays sharp.
+            gain = envelope.max(gain);
+            let step = (envelope - gain) / BLOCK as f32;
+            block.iter_mut().enumerate().for_each(|(index, sample)| *sample *= gain + step * index as f32);
+            gain = envelope;
+        }
+        [(quiet, 1.0), (expanded, EXPANDED_TRUST)]
+    })
 }

@@ -27,6 +27,11 @@ pub struct Window {
 }
 
 impl Window {
+    /// The level that its largest sample had.
+    pub(crate) fn peak_db(&self) -> f32 {
+        20.0 * PEAK.log10() - self.gain_db
+    }
+
     /// Pads fewer samples with zeros, and ignores more. Gives `None` for silence.
     pub fn new(samples: &[f32]) -> Option<Self> {
         let clean = |&sample: &f32| if sample.abs() <= MAX_SAMPLE { sample } else { 0.0 };

@@ -168,7 +168,7 @@ impl Excerpts {
     }
 
     fn note_onset(&mut self, id: u64, direction: Option<&Direction>, frame: i64) {
-        let end_frame = frame + self.frames_in(WINDOW_S - f64::from(tyto_learn::knob("BO", BEFORE_ONSET_S as f32)));
+        let end_frame = frame + self.frames_in(WINDOW_S - BEFORE_ONSET_S);
         let (target, shared) =
             (Target { aim: direction.map(aim_at), sounds: vec![id], level_db: None }, self.frames_in(SHARED_S));
         let Some(order) = self.orders.iter_mut().rfind(|order| order.is_sudden && end_frame - order.end_frame < shared)

@@ -125,6 +125,8 @@ fn in_folders(source: &Path) -> anyhow::Result<Vec<Listed>> {
                 first.display(),
                 rest.len() - 1
             );
+        } else if clips.is_empty() {
+            tracing::warn!("{} is empty, and is left out", folder.display());
         }
         listed.extend(clips.into_iter().map(|path| Listed { path, label: label.clone(), fold: None }));
     }

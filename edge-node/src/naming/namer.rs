@@ -61,12 +61,7 @@ impl Namer {
         let aims: Vec<Aim> = excerpt.targets.iter().filter_map(|target| target.aim).collect();
         let mut outputs = vec![Vec::new(); aims.len()];
         if !aims.is_empty() {
-            let k = tyto_learn::knob(if excerpt.is_sudden { "KS" } else { "KL" }, 1.0);
-            if k == 2.0 {
-                return Ok(Vec::new());
-            }
-            let kind = if k == 1.0 { BeamKind::Mvdr } else { BeamKind::DelayAndSum };
-            let mut beams = Beams::new(&self.array, self.format, self.wave_speed_mps, kind, aims.len())?;
+            let mut beams = Beams::new(&self.array, self.format, self.wave_speed_mps, BeamKind::Mvdr, aims.len())?;
             beams.aim(&aims, &excerpt.nulls, &excerpt.faulty);
             beams.push(&excerpt.interleaved, &mut outputs);
             beams.finish(&mut outputs);
@@ -93,7 +88,7 @@ impl Namer {
         let known = self.memory.iter().position(|(other, _)| *other == sound);
         let mut impressions = known.and_then(|place| self.memory.remove(place)).map_or_else(Vec::new, |known| known.1);
         impressions.insert(0, impression);
-        impressions.truncate(tyto_learn::knob("JW", JUDGED_WINDOWS as f32) as usize);
+        impressions.truncate(JUDGED_WINDOWS);
         let labels = self.judge(&impressions);
         self.memory.push_front((sound, impressions));
         self.memory.truncate(KEPT_SOUNDS);

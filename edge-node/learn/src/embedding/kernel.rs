@@ -6,7 +6,10 @@ use rten_simd::SimdUnaryOp;
 use crate::matrix::{Matrix, add_scaled, scale, softmax};
 use crate::model::Example;
 
-const PENALTY: f32 = 0.06;
+const PENALTY: f32 = 0.1;
+/// Altered copies count for this share of their weight. Little else lies near them, so that is enough to learn them,
+/// and more would blur the originals.
+const COPY_SHARE: f32 = 0.12;
 /// Turns outputs, which are trained towards 1 and 0, into confidences.
 const SHARPNESS: f32 = 10.0;
 
@@ -26,17 +29,18 @@ impl Ridge {
     pub(super) fn new(centres: &Matrix, classes: usize) -> Self {
         let mut normal = centres.times_transposed(centres);
         to_kernel(normal.values_mut());
-        scale(normal.values_mut(), crate::knob("LAM", PENALTY));
+        scale(normal.values_mut(), PENALTY);
         Self { normal, targets: Matrix::zeros(centres.height(), classes) }
     }
 
     /// Takes examples, with the cosine of each to each centre.
     pub(super) fn add(&mut self, mut cosines: Matrix, examples: &[Example]) {
         to_kernel(cosines.values_mut());
-        cosines.rows_mut().zip(examples).for_each(|(row, example)| scale(row, example.weight.sqrt()));
+        let root_weight = |one: &Example| (one.weight * if one.is_original { 1.0 } else { COPY_SHARE }).sqrt();
+        cosines.rows_mut().zip(examples).for_each(|(row, example)| scale(row, root_weight(example)));
         let classes = self.targets.width();
         let targets = Matrix::from_fn(examples.len(), classes, |row, class| {
-            (f32::from(examples[row].class == class) - 1.0 / classes as f32) * examples[row].weight.sqrt()
+            (f32::from(examples[row].class == class) - 1.0 / classes as f32) * root_weight(&examples[row])
         });
         add_scaled(self.normal.values_mut(), cosines.transposed_times(&cosines).values(), 1.0);
         add_scaled(self.targets.values_mut(), cosines.transposed_times(&targets).values(), 1.0);

@@ -1,6 +1,7 @@
 //! The `embedding` kind: a frozen network describes each window, and a trained head judges the descriptions.
 
 mod head;
+mod kept;
 mod kernel;
 mod onnx;
 mod perceptron;
@@ -79,9 +80,9 @@ impl Embedder {
         let width = impressions[0].features.width();
         let mut pooled = [vec![0.0; width], vec![f32::MIN; width]].concat();
         let (mean, max) = pooled.split_at_mut(width);
-        let total: f32 = Impression::within(impressions, RANGE_DB).map(|(_, share)| share.sqrt()).sum();
+        let total: f32 = Impression::within(impressions, RANGE_DB).map(|(_, share)| share).sum();
         for (impression, share) in Impression::within(impressions, RANGE_DB) {
-            add_scaled(mean, impression.features.values(), share.sqrt() / total);
+            add_scaled(mean, impression.features.values(), share / total);
             max.iter_mut().zip(impression.features.values()).for_each(|(max, value)| *max = max.max(*value));
         }
         take_roots(&mut pooled);

@@ -114,7 +114,7 @@ impl Trainer {
                 (present.partition_point(|&class| class < clip.class), class_weight / pieces[clip.class] as f32);
             for (rows, copies) in &clip.pieces {
                 let original = Example { rows, class, fold: clip.fold, weight, is_original: true };
-                let weight = weight * crate::knob("CW", COPIES_WEIGHT) / copies.len() as f32;
+                let weight = weight * COPIES_WEIGHT / copies.len() as f32;
                 examples.push(original);
                 examples.extend(copies.iter().map(|rows| Example { rows, weight, is_original: false, ..original }));
             }

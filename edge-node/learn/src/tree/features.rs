@@ -19,9 +19,19 @@ const CHROMA_HZ: Range<f32> = 100.0..5000.0;
 const ROLL_OFF_SHARE: f32 = 0.85;
 /// Frames this far below a sound's loudest count as silent.
 const RANGE_DB: f32 = 20.0;
+/// A band counts as holding at least this share of the power, so that faint noise or a codec changes no coefficient.
+const BAND_FLOOR: f32 = 1e-3;
 /// The features after the MFCCs and the chroma.
-const OTHERS: [&str; 7] =
-    ["chroma_mean", "chroma_deviation", "centroid_hz", "roll_off_hz", "zero_crossings_hz", "attack_db", "rms_db"];
+const OTHERS: [&str; 8] = [
+    "chroma_mean",
+    "chroma_deviation",
+    "centroid_hz",
+    "roll_off_hz",
+    "zero_crossings_hz",
+    "attack_db",
+    "crest_db",
+    "rms_db",
+];
 /// Where a row has its level.
 const RMS: usize = FrameFeatures::WIDTH - 1;
 
@@ -86,7 +96,7 @@ impl FrameFeatures {
             scale(bands, (sum(bands) + 1e-20).recip());
             scale(chroma, chroma.iter().copied().fold(1e-20, f32::max).recip());
         }
-        take_logs(bands.values_mut(), 1e-6);
+        take_logs(bands.values_mut(), BAND_FLOOR);
         Sketch { mfccs: bands.times(&self.cosines), powers, chroma }
     }
 
@@ -114,7 +124,12 @@ impl FrameFeatures {
                 dot(magnitudes, &self.bins_hz) / total,
                 self.bins_hz[roll_off.unwrap_or(0)],
             ]);
-            values.extend([crossings as f32 * RATE_HZ as f32 / FRAME as f32, attack_db, rms_db]);
+            values.extend([
+                crossings as f32 * RATE_HZ as f32 / FRAME as f32,
+                attack_db,
+                window.peak_db() - rms_db,
+                rms_db,
+            ]);
         }
         Matrix::new(Self::WIDTH, values)
     }
@@ -123,8 +138,7 @@ impl FrameFeatures {
     pub(crate) fn pool(impressions: &[Impression]) -> Matrix {
         let frames = || impressions.iter().flat_map(|impression| impression.features.rows());
         let top_db = frames().map(|frame| frame[RMS]).fold(f32::MIN, f32::max);
-        let mut loud =
-            Matrix::from_rows(Self::WIDTH, frames().filter(|frame| frame[RMS] > top_db - crate::knob("TR", RANGE_DB)));
+        let mut loud = Matrix::from_rows(Self::WIDTH, frames().filter(|frame| frame[RMS] > top_db - RANGE_DB));
         loud.rows_mut().for_each(|frame| frame[RMS] -= top_db);
         loud
     }

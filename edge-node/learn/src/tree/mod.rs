@@ -119,7 +119,7 @@ impl Forest {
         let homes: Vec<Scaler> = (0..classes).map(home).collect();
         let distances = examples.iter().map(|example| distance(&homes, example.rows)).collect();
         let limit = LIMIT_MARGIN * quantile(distances, LIMIT_QUANTILE).unwrap_or(0.0);
-        let limit = limit.max(crate::knob("TL", LEAST_LIMIT) * FrameFeatures::WIDTH as f32);
+        let limit = limit.max(LEAST_LIMIT * FrameFeatures::WIDTH as f32);
         Self { trees: (0..shape.trees).into_par_iter().map(grow).collect(), homes, limit }
     }
 
