@@ -88,6 +88,8 @@ interface NodeActivity {
   node: string;
   level_db: number | null;
   clock_ahead_s: number | null;
+  clock_sigma_s: number | null;
+  waiting: number | null;
   labels: { label: string; confidence: number }[];
 }
 

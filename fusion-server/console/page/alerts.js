@@ -2,6 +2,7 @@
 
 import { ring } from "./alarm.js";
 import { call } from "./api.js";
+import { followClips, hasClip, playClip } from "./clips.js";
 import { button, clockText, dotted, liveList, make, part, setText } from "./dom.js";
 import { placeOf } from "./scene.js";
 
@@ -32,17 +33,24 @@ export function alertsPanel(map, live, timeline) {
     const [acknowledge, dismiss] = [button("Acknowledge", set("acknowledged"), "main"), button("False", set("false"))];
     const reopen = button("Reopen", set("open"));
     const replay = button("Replay", () => timeline.seek(alert().time_s - LEAD_S, true));
+    const listen = button("Listen", async () => {
+      Object.assign(listen, { textContent: "Playing", disabled: true });
+      await playClip(alert().alert).finally(() => Object.assign(listen, { textContent: "Listen", disabled: false }));
+    });
     row.append(title, facts, evidence, acknowledge, " ", dismiss, reopen, " ", button("Show", show), " ", replay);
+    row.append(" ", listen);
     return (/** @type {AlertLine} */ { state, message, time_s, rule, evidence: heard }) => {
       row.classList.toggle("open", state === "open");
       setText(title, message);
       setText(facts, dotted(STATES[state], clockText(time_s), `rule: ${rule}`));
       setText(evidence, heard.slice(0, 8).map(evidenceText).join("\n"));
+      listen.hidden = !hasClip(alert().alert);
       acknowledge.hidden = dismiss.hidden = state !== "open";
       reopen.hidden = state === "open" || state === "withdrawn";
     };
   }
   const list = liveList(part("alert-list"), (/** @type {AlertLine} */ alert) => alert.alert, fill);
+  followClips(() => live.alerts.size > 0 && !document.body.classList.contains("lost"));
   let [rung, rung_s] = [new Set(), 0];
 
   function refresh() {

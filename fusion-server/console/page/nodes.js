@@ -6,6 +6,8 @@ import { drawDraftNode } from "./draw.js";
 import { placeOf } from "./scene.js";
 
 const MOST_LISTED = 50;
+/** More reports than this wait only after an outage. */
+const BACKLOG = 100;
 const NUMBERS = /** @type {const} */ (["x_m", "y_m", "z_m", "heading_deg"]);
 const STATUSES = { listening: "Listening", deaf: "Deaf: connected, but no audio", offline: "Offline" };
 
@@ -15,10 +17,13 @@ const needsCare = (/** @type {NodeLine} */ node) =>
 /** @param {NodeLine} node @param {NodeActivity | undefined} activity */
 function facts({ status, x_m, heading_deg }, activity) {
   const [level, ahead_s] = [activity?.level_db?.toFixed(0), activity?.clock_ahead_s ?? null];
-  const clock = ahead_s !== null && `clock ${ahead_s > 0 ? "+" : ""}${Math.round(ahead_s * 1000)} ms`;
+  const [sigma_s, waiting] = [activity?.clock_sigma_s ?? null, activity?.waiting ?? 0];
+  const doubt = sigma_s === null ? "" : `, times ± ${(sigma_s * 1000).toFixed(1)} ms`;
+  const clock = ahead_s !== null && `clock ${ahead_s > 0 ? "+" : ""}${Math.round(ahead_s * 1000)} ms${doubt}`;
+  const backlog = waiting > BACKLOG && `${waiting} reports to come`;
   const labels = activity?.labels.map(({ label, confidence }) => `${label} ${Math.round(100 * confidence)}%`) ?? [];
   const lack = x_m === null ? "unplaced" : heading_deg === null && "no heading";
-  return `${dotted(STATUSES[status], lack, level && `${level} dBFS`, clock)}\n${dotted(...labels)}`;
+  return `${dotted(STATUSES[status], lack, level && `${level} dBFS`, clock, backlog)}\n${dotted(...labels)}`;
 }
 
 /** @param {import("./map.js").SiteMap} map @param {import("./scene.js").Scene} live */
@@ -106,7 +111,9 @@ export function nodesPanel(map, live) {
     row.append(make("div", { className: "row" }, make("b", {}, node().node), show, edit), state, problems);
     return (/** @type {NodeLine} */ node) => {
       setText(state, facts(node, activities.get(node.node)));
-      setText(problems, placeOf(node) ? node.problems.map((problem) => `! ${problem}`).join("\n") : "");
+      // That a node is unplaced is said above.
+      const shown = node.problems.filter((problem) => !problem.startsWith("unknown node"));
+      setText(problems, shown.map((problem) => `! ${problem}`).join("\n"));
       setText(edit, placeOf(node) ? "Edit" : "Place");
       edit.classList.toggle("main", !placeOf(node));
       show.hidden = !placeOf(node);
