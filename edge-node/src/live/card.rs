@@ -53,7 +53,7 @@ impl Card {
     /// The error begins with "no card" or "wrong firmware", where it is one of those.
     pub(super) fn open(args: &DeviceArgs, array: Option<&Array>) -> anyhow::Result<Self> {
         let mut first_error = None;
-        for device in candidates(args.device.as_deref())? {
+        for device in candidates(args.device.as_deref(), array.is_some())? {
             match open(device, args, array) {
                 Ok(card) => return Ok(card),
                 Err(error) => _ = first_error.get_or_insert(error),
@@ -114,14 +114,14 @@ fn by_id(id: &str) -> Option<Device> {
 }
 
 /// The device of this id, or else the one with this in its id or description; of a card's many names, the direct one.
-/// With no name: every card, or the system's default where there is none.
-fn candidates(name: Option<&str>) -> anyhow::Result<Vec<Device>> {
+/// With no name: every card, after the system's default. That makes up channels, so an array gets it only for want of cards.
+fn candidates(name: Option<&str>, is_array: bool) -> anyhow::Result<Vec<Device>> {
     let devices = devices()?;
     let Some(name) = name else {
         let cards = Vec::from_iter(devices.into_iter().map(|(device, _)| device).filter(is_direct));
         let usable = |device: &Device| device.supported_input_configs().is_ok();
-        let default = || cpal::default_host().default_input_device().filter(usable).into_iter().collect();
-        return Ok(if cards.is_empty() { default() } else { cards });
+        let default = cpal::default_host().default_input_device().filter(|_| !is_array || cards.is_empty());
+        return Ok(default.filter(usable).into_iter().chain(cards).collect());
     };
     let wanted = name.to_lowercase();
     let partial = devices.iter().filter(|(_, title)| title.to_lowercase().contains(&wanted));

@@ -34,7 +34,9 @@ fn with_default(command: Command, name: &str, value: &Value, folder: &Path) -> R
     let alone = Arg::new(name.to_owned()).long(name.to_owned()).value_parser(option.get_value_parser().clone());
     Command::new("run")
         .no_binary_name(true)
-        .arg(alone.action(action).value_delimiter(option.get_value_delimiter()))
+        .arg(
+            alone.action(action).value_delimiter(option.get_value_delimiter()).ignore_case(option.is_ignore_case_set()),
+        )
         .try_get_matches_from(words.iter().map(|word| format!("--{name}={word}")))
         .map_err(|error| error.to_string().lines().next().unwrap_or_default().replacen("error: ", "", 1))?;
     let id = option.get_id().clone();

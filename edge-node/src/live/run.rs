@@ -67,7 +67,7 @@ fn megabytes(text: &str) -> Result<f64, String> {
 /// Which sound card, and how it is opened.
 #[derive(clap::Args)]
 pub(super) struct DeviceArgs {
-    /// The sound card: its ALSA name, or a part of its description [default: the first that fits the array]
+    /// The sound card: its ALSA name, or a part of its description [default: the first that fits the array, else the system's]
     #[arg(long, value_name = "NAME")]
     pub(super) device: Option<String>,
     /// The card's sample rate in Hz [default: 16000, or the next higher that it offers]

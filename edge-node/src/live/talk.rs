@@ -75,7 +75,9 @@ impl Talk {
             self.awaited.get_or_insert(now);
         }
         for report in &mut batch.reports {
-            state.clock.stamp(report);
+            if batch.boot_id.is_none() {
+                state.clock.stamp(report);
+            }
             // Only an onset's time is weighed by it.
             let is_onset = matches!(report.content, Some(Content::Onset(_)));
             report.clock_sigma_s.take_if(|&mut sigma_s| !is_onset || sigma_s == 0.0);

@@ -6,8 +6,9 @@
 mod offset;
 mod system;
 
+use tyto_common::report::REPORT_PERIOD;
 use tyto_common::time::Time;
-use tyto_proto::v1;
+use tyto_proto::v1::{self, report::Content};
 
 pub(super) use offset::Offset;
 pub(super) use system::{Reading, Uptime, steady_now};
@@ -20,6 +21,8 @@ const PRECISE_WITHIN_S: f64 = 0.1;
 const MARGIN_S: f64 = 200e-6;
 /// The error of a time that nothing vouches for, and the most that is ever stated.
 const UNKNOWN_S: f64 = 600.0;
+/// Bearings, which rest on ten times as much sound, are moved up to this far onto a step of the tracker.
+const ON_STEP_S: f64 = 0.02;
 /// Of [`Uptime::began_ns`].
 const UPTIME_SIGMA_S: f64 = 0.005;
 
@@ -46,6 +49,11 @@ pub(super) struct Correction {
 impl Correction {
     fn stamp(self, report: &mut v1::Report) {
         report.clock_ahead_ns = Time::from_seconds(self.ahead_s).nanos();
+        // Or a clock that is about right would have its bearings fall now into one step, and now into the next.
+        let step = (report.time() + REPORT_PERIOD / 2).floor_to(REPORT_PERIOD);
+        if matches!(report.content, Some(Content::Bearings(_))) && report.time().seconds_since(step).abs() < ON_STEP_S {
+            report.clock_ahead_ns = report.time_ns.saturating_sub(step.nanos());
+        }
         report.clock_sigma_s = Some(self.sigma_s.min(UNKNOWN_S) as f32);
     }
 }
@@ -92,10 +100,11 @@ impl Clock {
         })
     }
 
-    /// Gives a report of this run its correction, unless it has one or none is known yet.
+    /// Gives a report of this run its correction, if one is known that is surer than any that it has.
     pub(super) fn stamp(&self, report: &mut v1::Report) {
-        if report.clock_sigma_s.is_none() {
-            self.correction(Time::from_nanos(report.time_ns)).inspect(|correction| correction.stamp(report));
+        let is_surer = |new: &Correction| report.clock_sigma_s.is_none_or(|sigma_s| (new.sigma_s as f32) < sigma_s);
+        if let Some(correction) = self.correction(Time::from_nanos(report.time_ns)).filter(is_surer) {
+            correction.stamp(report);
         }
     }
 
@@ -181,6 +190,28 @@ mod tests {
             clock.take_reading(Reading { lead_s: -0.02, blur_s: 1e-5, sigma_s: claim_s });
             assert!((clock.correction(at(19.0)).unwrap().ahead_s - expected_s).abs() < 1e-6);
             assert!((clock.health(at(19.0)).clock_ahead_s - 0.02).abs() < 1e-6);
+        }
+    }
+
+    #[test]
+    fn bearings_that_are_nearly_on_a_step_are_put_on_it_and_onsets_never_are() {
+        let (bearings, onset) = (Content::Bearings(Vec::new()), Content::Onset(Default::default()));
+        for (content, ahead_s, expected_s) in
+            [(&bearings, -0.001, 1.0), (&bearings, 0.201, 0.8), (&bearings, 0.05, 0.95), (&onset, -0.001, 1.001)]
+        {
+            let mut report = v1::Report::new(0, at(1.0), content);
+            clock(Trust::Auto, None, ahead_s).stamp(&mut report);
+            assert!(report.time().seconds_since(at(expected_s)).abs() < 1e-5, "{ahead_s}");
+        }
+    }
+
+    #[test]
+    fn a_correction_gives_way_only_to_a_surer_one() {
+        for (sigma_s, expected_ns) in [(0.1, 0), (0.001, 50_000_000)] {
+            let heard = v1::Report::new(0, at(1.0), &Content::Offline);
+            let mut report = v1::Report { clock_ahead_ns: 50_000_000, clock_sigma_s: Some(sigma_s), ..heard };
+            clock(Trust::Auto, None, 0.0).stamp(&mut report);
+            assert!(report.clock_ahead_ns.abs_diff(expected_ns) < 1000);
         }
     }
 
