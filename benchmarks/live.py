@@ -32,10 +32,12 @@ def started(*command: Word, log: Path) -> Iterator[subprocess.Popen[str]]:
 
 
 @contextmanager
-def serving(bench: Bench, scene: Path, *words: Word) -> Iterator[tuple[subprocess.Popen[str], str]]:
+def serving(
+    bench: Bench, scene: Path, *words: Word, listen: str = "127.0.0.1:0"
+) -> Iterator[tuple[subprocess.Popen[str], str]]:
     """A server for a scene's nodes, and its address."""
     log = bench.scratch / "serve.log"
-    words = ("--nodes", scene / "nodes.csv", "--listen", "127.0.0.1:0", *words)
+    words = ("--nodes", scene / "nodes.csv", "--listen", listen, *words)
     with started(bench.fusion, "serve", *words, log=log) as server:
         while "gRPC on " not in (text := log.read_text()):
             if server.poll() is not None:
