@@ -86,11 +86,17 @@ impl Listener {
     }
 
     pub(crate) fn push(&mut self, interleaved: &[f32], emit: &mut impl FnMut(Report)) {
+        let was_deaf = self.pipeline.is_deaf();
         match &mut self.labeller {
             Some(labeller) => labeller.push(&mut self.pipeline, interleaved, emit),
             None => self.pipeline.push(interleaved, emit),
         }
         let (node, faults) = (&self.node, self.pipeline.channel_faults());
+        match (was_deaf, self.pipeline.is_deaf()) {
+            (false, true) => tracing::warn!("{node}: every channel gives only zeros, as if muted or unpowered"),
+            (true, false) => tracing::info!("{node}: there is sound again"),
+            _ => {}
+        }
         if faults != self.faults {
             for fault in faults.iter().filter(|fault| !self.faults.contains(fault)) {
                 tracing::warn!("{node}: {fault}");
@@ -103,7 +109,6 @@ impl Listener {
     }
 
     /// See [`Pipeline::resync`].
-    #[cfg(feature = "capture")]
     pub(crate) fn resync(&mut self, time: Time) {
         self.pipeline.resync(time);
     }

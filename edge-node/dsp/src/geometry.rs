@@ -42,8 +42,6 @@ const PLANE_STEP_PHASE_RAD: f64 = 1.6;
 /// The grid's step off the horizon for other arrays, and the most that it may turn a typical microphone's phase.
 const SPHERE_STEP_RAD: f64 = 12.0 * PI / 180.0;
 const SPHERE_STEP_PHASE_RAD: f64 = 1.4;
-/// The rings of the grid below the horizon: enough for a node on a pole to look down.
-const RINGS_BELOW: i32 = 4;
 /// A level plane reports an elevation only where its slowness falls this many sigmas short of the horizon's.
 const RAISED_SIGMAS: f64 = 3.0;
 /// What floors and ceilings do to the length of a slowness indoors, however clean the sound.
@@ -63,7 +61,7 @@ pub enum Shape {
         /// The unit vector along it.
         along: Vector,
     },
-    /// A plane. It takes sources to be on one side: above it, unless it is upright.
+    /// A plane. It takes sources to be on one side: above it if it is level.
     Plane {
         /// The unit vector towards that side.
         front: Vector,
@@ -146,7 +144,9 @@ impl Geometry {
     fn choose_band(&mut self, rate_hz: f64) {
         let hz_per_rad = self.wave_speed_mps / (TAU * self.radius_m);
         let mut high_hz = HIGHEST_HZ.min(USABLE_RATE_SHARE * rate_hz);
-        if !self.is_level_or_line() {
+        if self.is_level() {
+            high_hz = high_hz.min(hz_per_rad * PLANE_STEP_PHASE_RAD / PLANE_STEP.start());
+        } else if !self.is_level_or_line() {
             high_hz = high_hz.min(hz_per_rad * SPHERE_STEP_PHASE_RAD / SPHERE_STEP_RAD);
         }
         let step_hz = hz_per_rad * HORIZON_STEP_PHASE_RAD;
@@ -264,11 +264,18 @@ impl Geometry {
             let radii = (1..).map(|index| 1.0 - step * f64::from(index)).take_while(|&radius| radius > 0.0);
             units.extend(radii.flat_map(|radius| ring(radius, (1.0 - radius * radius).sqrt(), step)));
         } else if !self.is_level_or_line() {
-            let rings = (-RINGS_BELOW..=(PI / 2.0 / SPHERE_STEP_RAD) as i32).filter(|&index| index != 0);
+            let top = (PI / 2.0 / SPHERE_STEP_RAD) as i32;
+            let rings = (-top..=top).filter(|&index| index != 0);
             let circles = rings.map(|index| (f64::from(index) * SPHERE_STEP_RAD).sin_cos());
             units.extend(circles.flat_map(|(sin, cos)| ring(cos, sin, SPHERE_STEP_RAD)).filter(in_front));
         }
         Grid { slownesses: units.into_iter().map(|unit| self.constrain(unit)).collect(), horizon }
+    }
+
+    /// The side of a plane on which a source is taken to be. For a tilted one, that is the nearer to the horizon.
+    fn side(&self, front: Vector, slowness: Vector) -> Vector {
+        let is_tilted = !self.is_level() && self.mirror_axis().is_none();
+        if is_tilted && slowness.z > 0.0 { -front } else { front }
     }
 
     /// The unit vector towards a source, on the side where the array takes it to be.
@@ -281,7 +288,7 @@ impl Geometry {
                 let part = (level * slowness.dot(&along) / level.norm_squared()).cap_magnitude(1.0);
                 part + broadside(level) * rest(part)
             }
-            Shape::Plane { front } => slowness + front * rest(slowness),
+            Shape::Plane { front } => slowness + self.side(front, slowness) * rest(slowness),
             Shape::Solid => slowness.try_normalize(1e-9).unwrap_or_else(Vector::z),
         }
     }
@@ -297,7 +304,7 @@ impl Geometry {
         let outward = slowness.try_normalize(1e-9).unwrap_or_default();
         let across = match self.shape {
             Shape::Line { along } => broadside(along),
-            Shape::Plane { front } => front,
+            Shape::Plane { front } => self.side(front, slowness),
             Shape::Solid => Vector::zeros(),
         };
         // A flat array infers the part across itself from the length of the slowness, ever less well as the source

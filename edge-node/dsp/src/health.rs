@@ -29,6 +29,8 @@ const CLIPPED_SHARE: f32 = 0.01;
 /// How many reports in a row condemn a channel, and clear it. A knock on one microphone is over sooner.
 const REPORTS_TO_FAIL: u32 = 3;
 const REPORTS_TO_RECOVER: u32 = 10;
+/// No microphone gives pure zeros for this many reports, which is three seconds, unless it is muted or unpowered.
+const REPORTS_TO_DEAFNESS: u32 = 15;
 /// The gain, per report, with which differences in level are learned: about five seconds of memory.
 const BALANCE_GAIN: f32 = 0.04;
 
@@ -96,6 +98,8 @@ pub(crate) struct Health {
     sorted: Vec<f32>,
     /// The blocks that the offsets have been learned from.
     learned: f32,
+    /// For how many reports in a row every channel has been silent.
+    silent_reports: u32,
     faults: Vec<ChannelFault>,
     members: Vec<Member>,
 }
@@ -116,6 +120,7 @@ impl Health {
             powers: vec![Default::default(); microphones.len() * TILES],
             sorted: Vec::with_capacity(microphones.len()),
             learned: 0.0,
+            silent_reports: 0,
             faults: Vec::with_capacity(microphones.len()),
             members: (0..microphones.len()).map(|microphone| Member { microphone, gain: 1.0 }).collect(),
         }
@@ -129,17 +134,21 @@ impl Health {
         &self.members
     }
 
+    pub(crate) fn is_deaf(&self) -> bool {
+        self.silent_reports >= REPORTS_TO_DEAFNESS
+    }
+
     /// Takes in a block, and says whether the set of members has changed.
     pub(crate) fn judge(&mut self, block: &Block) -> bool {
-        if block.frames < 2 || self.channels.len() < 2 {
+        if block.frames < 2 {
             return false;
         }
         dispatch!(self.level, simd => self.measure(simd, block));
         // Silence is no reference: when most channels are dead, the few that hear are the good ones.
         let is_silent = |channel: &Channel| channel.level_db < 10.0 * (10.0 * TINY).log10();
-        let Some(usual_db) = self.median(|channel| (!is_silent(channel)).then_some(channel.level_db)) else {
-            return false;
-        };
+        let usual_db = self.median(|channel| (!is_silent(channel)).then_some(channel.level_db));
+        self.silent_reports = if usual_db.is_some() { 0 } else { self.silent_reports.saturating_add(1) };
+        let Some(usual_db) = usual_db.filter(|_| self.channels.len() > 1) else { return false };
         let usual_coherence = self.median(|channel| (!is_silent(channel)).then_some(channel.coherence)).unwrap_or(0.0);
         let usual_clipping = self.median(|channel| Some(-channel.clipped_share)).map_or(0.0, |share| -share);
         let mut changed = false;

@@ -109,7 +109,8 @@ impl Pipeline {
 
     /// Takes any number of whole interleaved frames, with full scale at ±1. How audio is cut into calls changes nothing.
     ///
-    /// Emits a report of bearings, if only an empty one, for every whole multiple of [`REPORT_PERIOD`].
+    /// Emits a report of bearings, if only an empty one, for every whole multiple of [`REPORT_PERIOD`]. A node
+    /// that [is deaf](Self::is_deaf) says instead that it is offline, so that its silence is no evidence.
     pub fn push(&mut self, mut interleaved: &[f32], emit: &mut impl FnMut(Report)) {
         let channels = self.format.channels;
         while interleaved.len() >= channels {
@@ -160,7 +161,13 @@ impl Pipeline {
         self.health.faults()
     }
 
+    /// Whether every channel has given digital silence for some seconds.
+    pub fn is_deaf(&self) -> bool {
+        self.health.is_deaf()
+    }
+
     fn report(&mut self, emit: &mut impl FnMut(Report)) {
+        let was_deaf = self.is_deaf();
         let (time, ahead_s) = (self.next_report, self.now().seconds_since(self.next_report));
         if self.health.judge(&self.analyser.block) {
             self.fit_finder();
@@ -174,8 +181,9 @@ impl Pipeline {
         });
         self.analyser.block.clear();
         self.next_report = time + REPORT_PERIOD;
-        if time >= self.began {
-            emit(Report { node: self.node.clone(), time, content: Content::Bearings(bearings) });
+        if time >= self.began && !(was_deaf && self.is_deaf()) {
+            let content = if self.is_deaf() { Content::Offline } else { Content::Bearings(bearings) };
+            emit(Report { node: self.node.clone(), time, content });
         }
     }
 }

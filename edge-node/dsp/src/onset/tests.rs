@@ -56,6 +56,12 @@ fn one_microphone_times_a_bang_to_a_tenth_of_a_millisecond_and_says_so_within_a_
 }
 
 #[test]
+fn a_bang_does_not_hide_a_much_quieter_one_after_it() {
+    let found = onsets(&Array::single(), |_, time_s| 4.0 * blast(time_s - 0.5) + 0.1 * blast(time_s - 1.0));
+    assert_eq!(Vec::from_iter(found.iter().map(|onset| (onset.0 * 1e3).round())), [500.0, 1000.0]);
+}
+
+#[test]
 fn the_direction_is_that_of_the_first_wavefront_and_not_of_a_louder_echo() {
     for azimuth_deg in [10.0, 133.0, 260.0] {
         let wave = |at_m, time_s: f64, azimuth_deg| blast(time_s - 1.0 + lead_s(at_m, azimuth_deg));

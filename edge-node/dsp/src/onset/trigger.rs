@@ -57,11 +57,21 @@ pub(super) struct Trigger {
     loud: f32,
     next_impulse: usize,
     next_swell: usize,
+    /// Until this block the power is that of a bang which dies at once. It is no loud moment, or it would hide the next.
+    bang_end: usize,
 }
 
 impl Default for Trigger {
     fn default() -> Self {
-        Self { powers: [0.0; 2 * HELD], count: 0, quiet: 0.0, loud: 0.0, next_impulse: WARM_UP, next_swell: WARM_UP }
+        Self {
+            powers: [0.0; 2 * HELD],
+            count: 0,
+            quiet: 0.0,
+            loud: 0.0,
+            next_impulse: WARM_UP,
+            next_swell: WARM_UP,
+            bang_end: 0,
+        }
     }
 }
 
@@ -85,7 +95,10 @@ impl Trigger {
         let (recent, latest) = (mean(before), before[BEFORE - 1]);
         self.quiet = if first == 0 { recent } else { (self.quiet + (latest - self.quiet) * QUIET_GAIN).max(SILENCE) };
         let floor = recent.min(self.quiet).max(SILENCE);
-        self.loud = floor.max(self.loud * if latest > self.loud { LOUD_STEPS.0 } else { LOUD_STEPS.1 });
+        self.loud *= if latest > self.loud { LOUD_STEPS.0 } else { LOUD_STEPS.1 };
+        if first >= self.bang_end {
+            self.loud = self.loud.max(floor);
+        }
         if ahead > START * floor { self.judge(first, recent) } else { None }
     }
 
@@ -113,6 +126,9 @@ impl Trigger {
         if recent <= SILENCE && after < LOUD_AFTER_SILENCE && near < JUMP * after {
             (self.quiet, self.loud, self.next_impulse) = (after, after, block + WARM_UP);
             return None;
+        }
+        if impulse && near > JUMP * after {
+            self.bang_end = block + SWELL_REST;
         }
         let (peak, span) = if impulse { (near, NEAR) } else { (far, AHEAD) };
         let blocks = ahead.iter().position(|&power| power > peak / 4.0).unwrap_or(0).saturating_sub(1);

@@ -167,6 +167,28 @@ fn silence_and_no_audio_give_no_bearing() {
 }
 
 #[test]
+fn a_muted_array_is_offline_until_it_hears_again() {
+    let mut field = board(8);
+    field.samples[6 * 16_000..6 * 6 * 16_000].fill(0.0);
+    let mut said = Vec::new();
+    field.pipeline(&Settings::default()).push(&field.samples, &mut |report| said.push(report));
+    let at = said.iter().position(|report| report.content == Content::Offline).unwrap();
+    let [from_s, to_s] = [at, at + 1].map(|index| said[index].time.seconds());
+    assert!((from_s - 4.0).abs() < 0.3 && (to_s - 6.0).abs() < 0.3, "{from_s} {to_s}");
+    assert!(said[at + 1..].iter().all(|report| report.content != Content::Offline));
+}
+
+#[test]
+fn large_tilted_and_downward_arrays_make_no_false_source() {
+    let tilted = Vec::from_iter(ring(6, 0.05).iter().map(|&[x_m, y_m, _]| [0.866 * x_m, y_m, 0.5 * x_m]));
+    let tetrahedron = vec![[0.03, 0.03, 0.03], [0.03, -0.03, -0.03], [-0.03, 0.03, -0.03], [-0.03, -0.03, 0.03]];
+    for (places, towards) in [(ring(4, 1.0), [77.0, 40.0]), (tilted, [45.0, 0.0]), (tetrahedron, [250.0, -70.0])] {
+        let reports = Field::new(&places, 16_000, 3).wave(towards, |_, noise| 0.03 * noise).hear();
+        assert_holds(&reports[SETTLED..], &towards[..1], 4.0);
+    }
+}
+
+#[test]
 fn a_bad_channel_is_named_and_left_out_and_the_sigma_widens() {
     let healthy = last(&board(6).steady(260.0).hear()).direction.sigma_deg;
     for fault in [Fault::Dead, Fault::Clipping, Fault::Noisy] {
