@@ -20,7 +20,7 @@ use crate::plot::Figure;
 use crate::plot::directions::Directions;
 use crate::recordings::{self, ClockArgs, Recording, Timeline};
 
-/// File names give whole seconds, so files this close are one unbroken recording.
+/// File names give whole seconds, so files this close are one recording.
 const SEAMLESS_S: f64 = 1.0;
 /// Reports travel to the writer in batches of this many.
 const BATCH_REPORTS: usize = 256;
@@ -149,7 +149,8 @@ impl Progress<'_> {
         if !continues {
             self.go_offline(emit);
         }
-        let start = last_end.filter(|_| continues).unwrap_or(start);
+        // A name's time is cut to the second, so a file cannot have begun before it.
+        let start = last_end.filter(|_| continues).map_or(start, |end| end.max(start));
         let (listener, _) = match &mut self.current {
             Some(current) => current,
             vacant => {
@@ -157,6 +158,9 @@ impl Progress<'_> {
                 vacant.insert((listener.with_context(|| name.to_string())?, format))
             }
         };
+        if continues && gap_s > 0.0 {
+            listener.resync(start);
+        }
         listener.set_patient(true);
         let mut frames = 0;
         while !self.stop.load(Ordering::Relaxed)

@@ -98,14 +98,19 @@ pub(crate) fn timelines(paths: &[PathBuf], node: Option<&str>, clock: &ClockArgs
         }
         timeline.recordings.push(recording);
     }
+    let earliest = timelines.iter().flat_map(|timeline| &timeline.recordings).filter_map(|it| it.start).min();
+    // --start moves all dated files alike, as for recorders whose common clock was wrong.
+    let shift_ns = given_start.zip(earliest).map_or(0, |(start, earliest)| start.nanos() - earliest.nanos());
     for Timeline { recordings, .. } in &mut timelines {
         recordings.sort_by_key(|recording| recording.start);
-        let first = *recordings[0].start.get_or_insert(Time::ZERO);
-        // --start moves the whole timeline, as for a recorder whose clock was wrong.
-        let shift_ns = given_start.map_or(0, |start| start.nanos() - first.nanos());
         for start in recordings.iter_mut().filter_map(|recording| recording.start.as_mut()) {
             *start = Time::from_nanos(start.nanos().saturating_add(shift_ns));
         }
+        let Recording { path, start } = &mut recordings[0];
+        if start.is_none() && earliest.is_some() && given_start.is_none() {
+            tracing::warn!("{}: its name has no date, so it starts at 0, long before the other files", path.display());
+        }
+        start.get_or_insert(given_start.unwrap_or(Time::ZERO));
     }
     Ok(timelines)
 }
@@ -140,6 +145,13 @@ mod tests {
     fn a_named_nodes_files_follow_one_another_from_the_start() {
         let clock = ClockArgs { start: Some("1970-01-01 00:01:00".into()), timezone: None };
         assert_eq!(starts(&["b.wav", "a.wav"], Some("n"), clock), [("n".into(), vec![Some(60.0), None])]);
+    }
+
+    #[test]
+    fn a_given_start_keeps_dated_nodes_in_step() {
+        let clock = ClockArgs { start: Some("10".into()), timezone: None };
+        let expected = [("a".into(), vec![Some(12.0)]), ("b".into(), vec![Some(10.0)])];
+        assert_eq!(starts(&["a_20260517_043002.wav", "b_20260517_043000.wav"], None, clock), expected);
     }
 
     #[test]
