@@ -29,6 +29,10 @@ const FITTED_SEEDS: usize = 6;
 const RIVAL_ODDS: f64 = 0.05;
 /// A source this many sigmas of height below the nodes is a quarter as likely as one above them.
 const BURIED_SIGMAS: f64 = 0.4;
+/// The odds that a source is far above the nodes, as on a roof or in the air, and then its height and the sigma of that
+/// in spacings.
+const ALOFT_ODDS: f64 = 0.02;
+const ALOFT_SPACINGS: (f64, f64) = (0.4, 0.25);
 /// An ellipse whose long sigma exceeds this share of the distance to the nodes is a direction, not a point.
 const MAX_BLUR: f64 = 0.3;
 
@@ -71,6 +75,8 @@ pub(crate) struct Placement {
     /// The likeliest.
     pub roughness: f64,
     likelihoods: PerRoughness,
+    /// Over all roughnesses.
+    log_evidence: f64,
 }
 
 /// `start` is where the search found the sound, and `known` are the places of the sounds before it.
@@ -92,12 +98,34 @@ pub(crate) fn place(
     let modes: Vec<_> =
         [(&placement.fit, 1.0)].into_iter().chain(rivals.filter(|(_, odds)| *odds > RIVAL_ODDS)).collect();
     placement.fit = blend(&modes);
+    if let Some(high) = aloft(world, medium, arrivals, best, ground) {
+        let odds = ALOFT_ODDS * (high.log_evidence - placement.log_evidence).min(50.0).exp();
+        if odds > RIVAL_ODDS {
+            let fit = blend(&[(&placement.fit, 1.0), (&high.fit, odds)]);
+            placement = Placement { fit, ..if odds > 1.0 { high } else { placement } };
+        }
+    }
     let Fit { source, covariance_m2, .. } = &placement.fit;
     let mut ranges_m: Vec<f64> = arrivals.iter().map(|arrival| source.path(&arrival.ear).0).collect();
     let on_ground_m2 = ground.axes.tr_mul(covariance_m2) * ground.axes;
     let long_m = on_ground_m2.fixed_view::<2, 2>(0, 0).symmetric_eigenvalues().max().sqrt();
     let blur = if redundancy(arrivals, ground.free_axes) > 0 { MAX_BLUR } else { MAX_BLUR / 3.0 };
     (long_m < blur * median(&mut ranges_m)?).then_some(placement)
+}
+
+/// The sound as if it came from far above `level`. On a rough site that looks like one more detour, so it is judged at
+/// every roughness. It takes two measurements to spare.
+fn aloft(world: &World, medium: &Medium, arrivals: &[Arrival], level: &Fit, ground: &Ground) -> Option<Placement> {
+    if medium.solid || redundancy(arrivals, ground.free_axes) < 2 {
+        return None;
+    }
+    let mut ground = *ground;
+    ground.origin_m.z += ALOFT_SPACINGS.0 * ground.spacing_m;
+    ground.sigma_m.z = ALOFT_SPACINGS.1 * ground.spacing_m;
+    let seed =
+        seeds::at(level.source.position_m.xy().push(ground.origin_m.z), &arrivals[arrivals.len() / 2], medium.air);
+    let fit = Problem::new(arrivals, &ground, medium).solve(&seed)?;
+    over_roughness(world, medium, arrivals, &fit, &ground)
 }
 
 /// The local optima, best first, each with its log odds.
@@ -209,6 +237,7 @@ fn over_roughness(
         fit,
         roughness: ROUGHNESSES.get(likeliest).map_or(USUAL_ROUGHNESS, |(roughness, _)| *roughness),
         likelihoods,
+        log_evidence: top + likelihoods.iter().zip(world.roughness.0).map(|(own, share)| own * share).sum::<f64>().ln(),
     })
 }
 

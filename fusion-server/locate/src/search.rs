@@ -55,8 +55,10 @@ pub(crate) struct Search<'a> {
 /// The log of the rate of sounds at a fit's place, per second and per metre along each free axis.
 pub(crate) fn log_source_rate(fit: &Fit, arrivals: &[Arrival], ground: &Ground, earlier: &[&Candidate]) -> f64 {
     let (axes, spacing_m) = (ground.free_axes as i32, ground.spacing_m);
-    let outside = (fit.source.position_m - ground.origin_m).norm_squared() / (spacing_m * spacing_m);
-    let fresh = NEW_SOURCE_HZ / spacing_m.powi(axes) / (1.0 + outside).powi(OUTSIDE_POWER);
+    let carrying = |fit: &Fit| {
+        (1.0 + (fit.source.position_m - ground.origin_m).norm_squared() / (spacing_m * spacing_m)).powi(-OUTSIDE_POWER)
+    };
+    let fresh = NEW_SOURCE_HZ / spacing_m.powi(axes) * carrying(fit);
     let again = earlier.iter().map(|candidate| {
         let other = &candidate.fit;
         let alike = gain_db(arrivals, &fit.source, candidate)
@@ -64,6 +66,8 @@ pub(crate) fn log_source_rate(fit: &Fit, arrivals: &[Arrival], ground: &Ground, 
         let spread_m2: Matrix3<f64> = ground.axes.tr_mul(&(fit.covariance_m2 + other.covariance_m2)) * ground.axes;
         let area =
             if axes == 1 { TAU * spread_m2.m11 } else { TAU * TAU * spread_m2.fixed_view::<2, 2>(0, 0).determinant() };
+        // A vague fit far outside covers every earlier place, but is no likelier for that.
+        let alike = alike * (carrying(fit) / carrying(other)).min(1.0);
         let rate_hz = alike * REPEAT.0 / (1.0 + fit.source.time.seconds_since(other.source.time).abs() / REPEAT.1);
         rate_hz * (-fit.sigmas_squared(&other.source.position_m, &other.covariance_m2) / 2.0).exp() / area.sqrt()
     });

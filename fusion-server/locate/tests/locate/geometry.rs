@@ -22,6 +22,19 @@ fn ellipses_allow_for_weather_that_was_not_given() {
 }
 
 #[test]
+fn a_sound_far_above_the_nodes_has_an_honest_ellipse() {
+    let is_covered = |&seed: &u64| {
+        let mut scene = Scene::new(&[ring(6, 70.0), vec![[0.0, 0.0]]].concat(), seed);
+        scene.height_m = 50.0;
+        let place = scene.anywhere(45.0);
+        scene.bang(1.0, place, 0.0);
+        matches!(&scene.events()[..], [event] if covers(event, place))
+    };
+    let inside = (0..40).filter(is_covered).count();
+    assert!(inside >= 34, "{inside}");
+}
+
+#[test]
 fn given_weather_is_used_and_narrows_the_ellipse() {
     let mut scene = Scene::new(&ring(5, 150.0), 1);
     (scene.speed_mps, scene.wind_mps, scene.time_noise_s) = (331.3, [-5.0, 3.0], 1e-4);

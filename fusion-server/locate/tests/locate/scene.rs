@@ -27,6 +27,8 @@ pub(crate) struct Scene {
     pub bearing_noise_deg: Option<f64>,
     pub clocks_s: Vec<f64>,
     pub earshot_m: f64,
+    /// Of the sounds, above the nodes.
+    pub height_m: f64,
     pub notices: Vec<ClockNotice>,
 }
 
@@ -77,6 +79,7 @@ impl Scene {
             bearing_noise_deg: None,
             clocks_s: vec![0.0; places.len()],
             earshot_m: f64::INFINITY,
+            height_m: 0.0,
             notices: Vec::new(),
         }
     }
@@ -114,7 +117,7 @@ impl Scene {
             let (mut travel_s, mut dx, mut dy) = (0.0, 0.0, 0.0);
             for _ in 0..8 {
                 (dx, dy) = (x_m + self.wind_mps[0] * travel_s - node_x_m, y_m + self.wind_mps[1] * travel_s - node_y_m);
-                travel_s = dx.hypot(dy) / self.speed_mps;
+                travel_s = dx.hypot(dy).hypot(self.height_m) / self.speed_mps;
             }
             if dx.hypot(dy) < self.earshot_m {
                 self.onset(node, time_s + travel_s, dy.atan2(dx), level_db - 20.0 * dx.hypot(dy).log10());
