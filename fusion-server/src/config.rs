@@ -119,6 +119,8 @@ pub struct Setup {
     pub tracking: tyto_engine::Settings,
     /// For sudden sounds.
     pub locating: tyto_locate::Settings,
+    /// As they were given. `locating` has them in the site's frame.
+    pub walls: Vec<WallEnds>,
     /// How much history a server keeps.
     pub retention: Retention,
 }
@@ -179,6 +181,7 @@ impl SiteArgs {
         (setup.tracking.wave_speed_mps, setup.tracking.wind_mps) = (air.wave_speed_mps, air.wind_mps);
         let named = || self.config.clone().unwrap_or_default().display().to_string();
         setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor).with_context(named)?;
+        setup.walls.clone_from(&file.walls);
         let alerting = alerts::Settings::take_from(&mut file).with_context(named)?;
         setup.tracking.association = self.association.unwrap_or_default();
         setup.tracking.filter = self.filter.unwrap_or_default();

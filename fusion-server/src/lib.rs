@@ -26,4 +26,5 @@ pub use config::Setup;
 pub use live::Server;
 pub use store::{Retention, Store};
 pub use tyto_rules::{DEAF_NODE, Rule};
+pub use walls::WallEnds;
 pub use weather::StatedAir;

@@ -70,8 +70,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     };
     let outputs = [tracks_path, events_path, args.directions.as_deref(), args.plot.as_deref()];
     let mut named = HashSet::new();
-    let are_distinct = outputs.into_iter().flatten().all(|path| named.insert(path));
-    ensure!(are_distinct, "--tracks, --events, --directions and --plot need a file each");
+    for path in outputs.into_iter().flatten() {
+        ensure!(
+            named.insert(std::path::absolute(path)?),
+            "--tracks, --events, --directions and --plot need a file each"
+        );
+        // No output is emptied while another is bound to fail.
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        ensure!(folder.is_none_or(Path::is_dir), "{}: its folder does not exist", path.display());
+    }
     let mut plot = args.plot.as_deref().map(|path| Plot::create(path, &inputs)).transpose()?;
     let mut directions = args.directions.as_deref().map(|path| Directions::create(path, &inputs)).transpose()?;
     let anchor = site.anchor;
@@ -102,6 +109,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     }
 
     unused.log();
+    if events_path.is_none() && !events.is_empty() {
+        tracing::info!("there are events too, which --events FILE lists");
+    }
     eprintln!("{}, {}", counted(track_count, "track"), counted(events.len(), "event"));
     ensure!(bad_rows == 0, "{} could not be read; the results use the rest", counted(bad_rows, "row"));
     Ok(())

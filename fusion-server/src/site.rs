@@ -10,6 +10,10 @@ use tyto_common::site::{Node, Site};
 use crate::change::Change;
 
 const MAX_NODES: usize = 100_000;
+/// A nodes file whose origin is further than this from the stored one is of another site.
+const SAME_SITE_M: f64 = 20_000.0;
+/// Degrees turn into metres at least this well.
+const PROJECTION_M: f64 = 0.01;
 
 /// A change to one node. What is left out stays as it is.
 #[derive(Default, Serialize, Deserialize)]
@@ -107,10 +111,30 @@ pub(crate) fn are_alike(one: &Site, other: &Site) -> bool {
     one.nodes.len() == nodes.len() && one.nodes.iter().all(is_alike)
 }
 
+/// The nodes file `new`, in the frame of the one before it.
+///
+/// With only degrees, a file's metres count from its first node. If the frame moved with that, sorting the rows would
+/// move the zones, the floor plan and the history.
+pub(crate) fn in_frame_of(old: &Site, mut new: Site) -> Site {
+    let Some((to, from)) = old.anchor.zip(new.anchor) else { return new };
+    let [east_m, north_m] = to.to_site_m(from.place);
+    if to == from || from.position_m[..2] != [0.0; 2] || east_m.hypot(north_m) > SAME_SITE_M {
+        return new;
+    }
+    let old_nodes = by_name(old);
+    for Node { name, position_m, .. } in &mut new.nodes {
+        let [x_m, y_m] = to.to_site_m(from.to_lat_lon(position_m[0], position_m[1]));
+        let before_m = old_nodes.get(name).map(|node| [node.position_m[0], node.position_m[1]]);
+        let unmoved_m = before_m.filter(|[old_x, old_y]| (old_x - x_m).hypot(old_y - y_m) < PROJECTION_M);
+        position_m[..2].copy_from_slice(&unmoved_m.unwrap_or([x_m, y_m]));
+    }
+    Site { anchor: Some(to), ..new }
+}
+
 /// The site as it was `edited` from the nodes file `old`, with what has changed in that file to make it `new`.
 pub(crate) fn merged(old: &Site, new: &Site, edited: &Site) -> Site {
     let (old_nodes, new_nodes, edited_nodes) = (by_name(old), by_name(new), by_name(edited));
-    // With only degrees, a file's metres count from its first node, and so they move when that does.
+    // A file that gives both metres and degrees may have moved the frame.
     let in_new_frame = |mut node: Node| {
         if let Some((from, to)) = old.anchor.zip(new.anchor) {
             let [x_m, y_m] = [node.position_m[0], node.position_m[1]];
@@ -164,6 +188,19 @@ mod tests {
         let expected = edited(&expected, json!([{"node": "moved", "heading_deg": 90}])).unwrap();
         assert_eq!(merged(&old, &new, &site), expected);
         assert!(are_alike(&expected, &expected) && !are_alike(&expected, &new));
+    }
+
+    #[test]
+    fn sorting_a_file_of_degrees_keeps_the_frame() {
+        let read = |rows: &str| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, format!("node,lat,lon\n{rows}")).unwrap();
+            Site::read(file.path()).unwrap()
+        };
+        let old = read("b,60.001,10.002\na,60,10\n");
+        let new = in_frame_of(&old, read("a,60,10\nb,60.001,10.002\n"));
+        assert!(new.anchor == old.anchor && are_alike(&new, &old), "{new:?}");
+        assert_eq!(in_frame_of(&old, read("a,50,10\n")).nodes[0].position_m, [0.0; 3]);
     }
 
     #[test]

@@ -9,9 +9,9 @@ use tyto_locate::Wall;
 const MAX_WALLS: usize = 10_000;
 
 /// A wall's two ends, each in site metres or as latitude and longitude.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct WallEnds {
+pub struct WallEnds {
     from_m: Option<[f64; 2]>,
     to_m: Option<[f64; 2]>,
     from_lat_lon: Option<[f64; 2]>,

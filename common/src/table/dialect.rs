@@ -1,7 +1,7 @@
 //! Finds a table's header, separator and decimal mark from its first lines.
 
 /// Other names under which people keep Tyto's columns.
-const ALIASES: [(&str, &str); 26] = [
+const ALIASES: [(&str, &str); 27] = [
     ("lat", "latitude"),
     ("latitude_deg", "latitude"),
     ("lon", "longitude"),
@@ -10,6 +10,7 @@ const ALIASES: [(&str, &str); 26] = [
     ("longitude_deg", "longitude"),
     ("alt", "altitude_m"),
     ("altitude", "altitude_m"),
+    ("name", "node"),
     ("x", "x_m"),
     ("y", "y_m"),
     ("z", "z_m"),

@@ -15,7 +15,7 @@ use super::template::Template;
 use super::{Failure, PATIENCE, Road, Target, keys};
 
 const NTFY_HEADERS: [(&str, &str); 3] = [("title", "Tyto"), ("priority", "high"), ("tags", "rotating_light")];
-const NTFY_BODY: &str = "{{message}}\n{{time}}";
+const NTFY_BODY: &str = "{{message}}\nRule: {{rule}}\n{{time}}";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]

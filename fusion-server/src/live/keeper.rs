@@ -8,7 +8,7 @@ use tyto_common::site::Site;
 use super::board::Board;
 use super::intake::Intake;
 use crate::change::{Change, changed};
-use crate::site::{are_alike, merged};
+use crate::site::{are_alike, in_frame_of, merged};
 use crate::store::{Store, StoredSite};
 
 pub(crate) struct Keeper {
@@ -25,6 +25,7 @@ pub(super) fn starting_site(store: &Store, file: Site) -> anyhow::Result<StoredS
     if file.nodes.is_empty() {
         return Ok(last);
     }
+    let file = in_frame_of(&last.file, file);
     let stored = StoredSite { site: merged(&last.file, &file, &last.site), file };
     if !are_alike(&stored.site, &stored.file) {
         tracing::info!("the console's edits hold over the nodes file; `tyto-fusion export nodes` prints the result");

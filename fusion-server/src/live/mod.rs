@@ -74,6 +74,7 @@ impl Server {
         // No server makes a million ids a second, so the clock is past those of the last start, unless it was set back.
         let first_id = (now().nanos().unsigned_abs() / 1000).max(store.last_first_id()? + IDS_PER_START);
         (setup.site, setup.tracking.first_id, setup.locating.first_id) = (stored.site.clone(), first_id, first_id);
+        setup.locating.walls = crate::walls::resolve(&setup.walls, setup.site.anchor)?;
         let board = Arc::new(Board::new(&setup.site));
         board.set_event_cursor(first_id);
         let workers = Workers::start(&setup, &board, store.clone())?;
