@@ -81,6 +81,11 @@ fn login(headers: &HeaderMap) -> Option<Vec<u8>> {
 }
 
 async fn answer(peer: Peer, request: Request, next: Next) -> Response {
+    if request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+    {
+        return tonic::Status::unimplemented("this is the console's port; the server's log names that of gRPC")
+            .into_http();
+    }
     let way = if peer.is_local() { Way::Local } else { Way::Encrypted(peer.called()) };
     let forbid = |cause| {
         peer.log_refusal(cause);
