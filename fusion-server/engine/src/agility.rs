@@ -8,7 +8,7 @@ use crate::motion::{VX, VY};
 /// The changes of course per second for which the motion models are set.
 const USUAL_TURNS_PER_S: f32 = 0.05;
 /// What is assumed counts as this many seconds of watching, for the site and then for one source.
-const SITE_PRIOR_S: f32 = 15.0;
+const SITE_PRIOR_S: f32 = 8.0;
 const OWN_PRIOR_S: f32 = 30.0;
 const SITE_MEMORY_S: f32 = 600.0;
 const OWN_MEMORY_S: f32 = 60.0;

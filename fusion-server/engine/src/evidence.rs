@@ -12,11 +12,15 @@ const WILD_ANGLE_SHARE: f32 = 0.025;
 const WILD_ANGLE_SCALE: f32 = 4.0;
 const WILD_LEVEL_SHARE: f32 = 0.01;
 const WILD_LEVEL_DB: f32 = 15.0;
+/// What is added to the first at a node that follows sounds over time, since that lags and holds on to them.
+const SMOOTH_WILD_SHARE: f32 = 0.25;
 /// The width of the step from unheard to heard.
 const FADE_DB: f32 = 2.0;
 /// The chance that a louder sound within the nodes' resolution hides a source.
-const MASKING: f32 = 0.97;
-const RESOLUTION_RAD: f32 = 0.175;
+const MASKING: f32 = 0.99;
+/// It is less by this at a node that follows sounds over time, which can hold two that it could not find apart.
+const SMOOTH_UNMASKING: f32 = 0.3;
+pub(crate) const RESOLUTION_RAD: f32 = 0.175;
 /// The edge of that is blurred by this many times the louder bearing's variance.
 const MASK_BLUR: f32 = 1.3;
 /// A logistic step blurred by a Gaussian is a logistic whose squared width has grown by this share of
@@ -105,6 +109,8 @@ pub(crate) struct Ear {
     pub ceiling: f32,
     /// The variance of a reported level.
     pub var_level_db2: f32,
+    /// How far the nodes smooth their bearings over time, from 0 to 1.
+    pub smoothness: f32,
 }
 
 impl Ear {
@@ -148,7 +154,7 @@ impl Ear {
             dal: behind[1] * quieter[1],
             dll: behind[0] * quieter[2],
         };
-        masked.affine(-MASKING, 1.0)
+        masked.affine(SMOOTH_UNMASKING * self.smoothness - MASKING, 1.0)
     }
 
     /// The density of hearing the source as `ray`, per radian and, if it has a level, per decibel.
@@ -157,9 +163,10 @@ impl Ear {
         let Some(level_db) = ray.level_db else { return along(forecast, ray) * self.audible(forecast) };
         let residual = [(ray.angle_rad - forecast.angle_rad).wrapped(), level_db - forecast.level_db];
         let (wild_rad2, wild_db2) = (ray.var_rad2 * WILD_ANGLE_SCALE * WILD_ANGLE_SCALE, WILD_LEVEL_DB * WILD_LEVEL_DB);
-        let usual = 1.0 - WILD_ANGLE_SHARE - WILD_LEVEL_SHARE;
+        let wild_share = WILD_ANGLE_SHARE + SMOOTH_WILD_SHARE * self.smoothness;
+        let usual = 1.0 - wild_share - WILD_LEVEL_SHARE;
         let sum = gaussian(forecast, residual, [ray.var_rad2, self.var_level_db2], usual)
-            + gaussian(forecast, residual, [wild_rad2, self.var_level_db2], WILD_ANGLE_SHARE)
+            + gaussian(forecast, residual, [wild_rad2, self.var_level_db2], wild_share)
             + gaussian(forecast, residual, [ray.var_rad2, self.var_level_db2 + wild_db2], WILD_LEVEL_SHARE);
         sum.affine(self.chance(level_db), 0.0)
     }

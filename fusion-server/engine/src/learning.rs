@@ -61,6 +61,8 @@ const LEVEL_LEAST_DB: f32 = 2.7;
 /// The least factor on the variances that nodes state, and the bearings that its prior is worth.
 const SIGMA_LEAST: f32 = 1.0;
 const SIGMA_WEIGHT: f32 = 50.0;
+/// Independent bearings show this much smoothness by chance.
+const CHANCE_SMOOTHNESS: f32 = 0.25;
 /// The share of levels that lie below the site's `quiet_db`.
 const QUIET_SHARE: f32 = 0.05;
 
@@ -86,6 +88,9 @@ pub(crate) struct SiteLore {
     var_level: Mean,
     /// The product and the square of successive residuals of one node on one track.
     echo: [Mean; 2],
+    /// How far nodes smooth their bearings over time, from 0 to 1: successive errors differ by less than their sigmas.
+    /// A steady bias alone makes errors persist but not smooth, and sigmas that are too wide do neither.
+    pub smoothness: f32,
     pub turns: TurnRate,
 }
 
@@ -118,6 +123,9 @@ impl SiteLore {
     pub(crate) fn learn_persistence(&mut self, earlier: f32, later: f32) {
         self.echo[0].add(earlier * later, 1.0, 1000.0);
         self.echo[1].add(0.5 * (earlier * earlier + later * later), 1.0, 1000.0);
+        let change = self.echo[1].or(1.0, 5.0) - self.echo[0].or(0.0, 5.0);
+        self.smoothness =
+            ((1.0 - change).min(2.0 * self.persistence()) - CHANCE_SMOOTHNESS).max(0.0) / (1.0 - CHANCE_SMOOTHNESS);
     }
 
     /// The correlation of a node's errors from one report to the next. Echoes and smoothing make it high.
@@ -171,6 +179,7 @@ impl NodeLore {
                 .or(site.habits.ceiling.or(CEILING_PRIOR, CEILING_WEIGHT), 2.0 * CEILING_WEIGHT)
                 .clamp(0.2, CEILING_MOST),
             var_level_db2: site.var_level_db2(),
+            smoothness: site.smoothness,
         }
     }
 

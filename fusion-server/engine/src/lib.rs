@@ -9,6 +9,7 @@ mod evidence;
 mod filter;
 mod hearing;
 mod hindsight;
+mod hush;
 mod inbox;
 mod labels;
 mod lanes;

@@ -1,14 +1,16 @@
 //! Lasting sounds that one node hears and no track explains, such as a fan or a reflection.
 //!
-//! Each raises the density of false bearings around itself, so that it lends a ghost little weight.
+//! Each raises the density of false bearings around itself, so that it lends a ghost little weight. A track
+//! that was heard beside it is another sound, a stranger, and has to compete with it on equal terms when passing by.
 
 use std::f32::consts::TAU;
 
 use tyto_common::time::Time;
 
-use crate::evidence::Ray;
+use crate::evidence::{RESOLUTION_RAD, Ray};
 use crate::labels::Labels;
 use crate::lanes::wrap;
+use crate::learning::Mean;
 use crate::sensor::Heard;
 
 /// A lone sound's strength fades over this time.
@@ -24,6 +26,15 @@ const FORGOTTEN: f32 = 0.05;
 const SHOWN: f32 = 0.45;
 /// The least share of the way that it moves towards each new bearing.
 const FOLLOWING: f32 = 0.25;
+/// Where it rests is averaged over this many bearings.
+const REST_MEMORY: f32 = 40.0;
+/// Its weight against a stranger, and the scatter of its levels.
+const STRANGER_WEIGHT: f32 = 1.0;
+const REST_LEVEL_DB: f32 = 3.0;
+/// The strength from which a track heard beside it becomes a stranger.
+const MEET_STRENGTH: f32 = 0.35;
+/// It remembers no more strangers than this.
+const MOST_STRANGERS: usize = 8;
 /// No node keeps more than this many.
 const MOST_LONES: usize = 64;
 
@@ -37,6 +48,11 @@ pub(crate) struct Lone {
     pub labels: Labels,
     /// The share of recent reports that it was in.
     pub strength: f32,
+    /// Its usual direction, and the mean square of how far `ray` has been from that.
+    rest_rad: Mean,
+    wander_rad2: Mean,
+    /// The tracks that were heard in the same reports, the latest first.
+    strangers: Vec<u64>,
 }
 
 impl Lone {
@@ -50,6 +66,22 @@ impl Lone {
             volume *= TAU * LONE_LEVEL_DB * LONE_LEVEL_DB;
         }
         (distance < 12.0).then(|| (distance, self.strength * (-0.5 * distance).exp() / volume.sqrt()))
+    }
+
+    /// The density of its bearings about where it rests.
+    fn resting_density(&self, ray: &Ray) -> f32 {
+        let var_rad2 = ray.var_rad2 + self.wander_rad2.or(0.0, 1.0);
+        let normal = |apart: f32, var: f32| (-0.5 * apart * apart / var).exp() / (TAU * var).sqrt();
+        let by_level = |level_db: f32| normal(level_db - self.ray.level_db.unwrap_or(level_db), REST_LEVEL_DB.powi(2));
+        normal(wrap(ray.angle_rad - self.rest_rad()), var_rad2) * ray.level_db.map_or(1.0, by_level)
+    }
+
+    fn is_near(&self, ray: &Ray) -> bool {
+        wrap(ray.angle_rad - self.ray.angle_rad).abs() < RESOLUTION_RAD
+    }
+
+    fn rest_rad(&self) -> f32 {
+        self.rest_rad.or(self.ray.angle_rad, 0.01)
     }
 }
 
@@ -85,6 +117,33 @@ impl Lones {
             * LONE_WEIGHT
     }
 
+    /// What is added to that for the track `id` by those that it is a stranger to.
+    pub(crate) fn rivalry(&self, ray: &Ray, id: u64) -> f32 {
+        let rivals = self.all.iter().filter(|lone| lone.strangers.contains(&id));
+        rivals.map(|lone| STRANGER_WEIGHT * lone.strength * lone.resting_density(ray)).sum()
+    }
+
+    /// Whether one that the track `id` is a stranger to lies near enough to a ray to have made it.
+    pub(crate) fn crowds(&self, ray: &Ray, id: u64) -> bool {
+        self.all.iter().any(|lone| lone.strength > CHANCE_STRENGTH && lone.strangers.contains(&id) && lone.is_near(ray))
+    }
+
+    /// Takes in that the track `id` made a bearing of the report at `time`, which has been added.
+    pub(crate) fn meet(&mut self, ray: &Ray, id: u64, is_certain: bool, time: Time, period_s: f32) {
+        for lone in self.all.iter_mut().filter(|lone| lone.strength > CHANCE_STRENGTH) {
+            let is_near = lone.is_near(ray);
+            if lone.strangers.contains(&id) {
+                // It does not fade while a stranger masks it.
+                if is_near && lone.heard != time {
+                    lone.strength = (lone.strength * (1.0 + period_s / LONE_MEMORY_S)).min(1.0);
+                }
+            } else if is_certain && !is_near && lone.heard == time && lone.strength > MEET_STRENGTH {
+                lone.strangers.truncate(MOST_STRANGERS - 1);
+                lone.strangers.insert(0, id);
+            }
+        }
+    }
+
     /// Takes in a bearing, of which no confirmed track took the share `free`.
     pub(crate) fn add(&mut self, ray: &Ray, heard: &Heard, free: f32, time: Time, period_s: f32) {
         let elevation_rad = heard.elevation.map(|elevation| elevation.angle_rad);
@@ -97,6 +156,8 @@ impl Lones {
                 lone.strength = (lone.strength + gain).min(1.0);
                 let pull = (gain / lone.strength).max(FOLLOWING * free);
                 lone.ray.angle_rad += pull * wrap(ray.angle_rad - lone.ray.angle_rad);
+                lone.rest_rad.add(lone.ray.angle_rad, free, REST_MEMORY);
+                lone.wander_rad2.add((lone.ray.angle_rad - lone.rest_rad()).powi(2), free, REST_MEMORY);
                 lone.ray.var_rad2 += pull * (ray.var_rad2 - lone.ray.var_rad2);
                 let follow =
                     |old: Option<f32>, new: Option<f32>| new.map(|new| old.map_or(new, |old| old + pull * (new - old)));
@@ -113,6 +174,9 @@ impl Lones {
                     heard: time,
                     labels: Labels::default(),
                     strength: gain,
+                    rest_rad: Mean::default(),
+                    wander_rad2: Mean::default(),
+                    strangers: Vec::new(),
                 });
             }
             None => {}

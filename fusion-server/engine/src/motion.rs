@@ -34,24 +34,24 @@ const SIDE: Lanes = Lanes([0.0, 0.0, 0.0, 1.0, -1.0, 1.0, -1.0, 0.0]);
 
 /// How often per second a source leaves each model.
 const LEAVE_STILL: f32 = 0.043;
-const LEAVE_STRAIGHT: f32 = 0.052;
+const LEAVE_STRAIGHT: f32 = 0.065;
 const LEAVE_CURVE: f32 = 0.082;
 const LEAVE_WIDE: f32 = 0.11;
-const LEAVE_TIGHT: f32 = 0.23;
+const LEAVE_TIGHT: f32 = 0.35;
 const LEAVE_ACCEL: f32 = 0.3;
 /// The odds of entering each model, against going straight.
-const ENTER_STILL: f32 = 0.058;
-const ENTER_CURVE: f32 = 0.45;
+const ENTER_STILL: f32 = 0.03;
+const ENTER_CURVE: f32 = 0.7;
 const ENTER_WIDE: f32 = 0.39;
 const ENTER_TIGHT: f32 = 0.21;
 const ENTER_ACCEL: f32 = 0.04;
 /// The rates of wide and tight turns, and their spread as a share.
 const WIDE_RAD_S: f32 = 0.33;
-const TIGHT_RAD_S: f32 = 0.41;
-const TURN_SPREAD: f32 = 0.19;
+const TIGHT_RAD_S: f32 = 0.55;
+const TURN_SPREAD: f32 = 0.28;
 /// The spread of a gentle curve's turn rate, and of the relative change of speed per second in curves and turns.
 const CURVE_RAD_S: f32 = 0.015;
-const CURVE_SURGE: f32 = 0.018;
+const CURVE_SURGE: f32 = 0.007;
 const TURN_SURGE: f32 = 0.028;
 /// The spread of a constant acceleration: this, plus a share of the speed per second.
 const ACCEL_MPS2: f32 = 0.31;
@@ -62,18 +62,18 @@ const STOP_SPEED_MPS: f32 = 2.1;
 /// The spread of the velocity with which a standing source sets off.
 const SET_OFF_MPS: f32 = 0.64;
 /// The variance that a velocity gains per second, as a share of the squared speed, which has a floor.
-const STRAIGHT_NOISE: f32 = 0.00011;
+const STRAIGHT_NOISE: f32 = 4e-05;
 const TURN_NOISE: f32 = 0.0013;
 const SLOWEST_MPS: f32 = 0.48;
 /// The same for the rate of climb, which dies away over a time.
 const CLIMB_NOISE: f32 = 5e-4;
 const CLIMB_MEMORY_S: f32 = 5.0;
 /// The variance that the position and the level gain per second.
-const SWAY_M2_S: f32 = 0.005;
-const LEVEL_DRIFT_DB2_S: f32 = 0.016;
+const SWAY_M2_S: f32 = 0.002;
+const LEVEL_DRIFT_DB2_S: f32 = 0.004;
 /// A new source's speeds: a walk, a share of its range per second, and flight.
-const WALK_MPS: f32 = 1.0;
-const BIRTH_SPEED_SHARE: f32 = 0.024;
+const WALK_MPS: f32 = 0.85;
+const BIRTH_SPEED_SHARE: f32 = 0.016;
 const FLIGHT_MPS: f32 = 25.0;
 /// The weight of a new source standing still, and the range from which it is as likely to fly.
 const BIRTH_STILL: f32 = 0.091;

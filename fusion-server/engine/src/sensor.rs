@@ -31,6 +31,10 @@ impl Heard {
     pub(crate) fn rays(&self) -> &[Ray] {
         &self.rays[..self.sides]
     }
+
+    pub(crate) fn widen(&mut self, var_rad2: f32) {
+        self.rays.iter_mut().for_each(|ray| ray.var_rad2 += var_rad2);
+    }
 }
 
 pub(crate) struct Sensor {

@@ -7,6 +7,7 @@ use crate::STEP_S;
 use crate::agility::Course;
 use crate::filter::{Belief, Moments};
 use crate::hindsight::History;
+use crate::hush::Hush;
 use crate::labels::Labels;
 use crate::learning::Mean;
 use crate::motion::{LEVEL, VX, VY, VZ, X, Y, Z};
@@ -36,24 +37,30 @@ const SHOWN_ODDS: f32 = 1.0;
 const LOST_ODDS: f32 = 1e-3;
 /// One report multiplies a track's odds by no more than this, so that one node cannot outvote the rest.
 const MOST_RATIO: f32 = 5.0;
-/// The [`Source::backing`] that confirms a source and that keeps it shown.
-const CONFIRM_BACKING: f32 = 4.0;
-const SHOWN_BACKING: f32 = 0.0;
+/// The [`Source::backing`] that confirms a source, and that keeps a proven track shown, which may well be masked.
+const CONFIRM_BACKING: f32 = 3.0;
+const SHOWN_BACKING: f32 = -3.0;
+/// A track is proven once it has had this much. Until then it needs the second to be shown.
+const PROVEN_BACKING: f32 = 15.0;
+const UNPROVEN_BACKING: f32 = 6.0;
+/// Evidence fades over this time.
 const BACKING_MEMORY_S: f32 = 4.0;
 /// Where nodes repeat their errors, reports are not independent, and up to this much more is needed.
-const PERSISTENT_BACKING: f32 = 8.0;
+const PERSISTENT_BACKING: f32 = 9.0;
 /// A source that has no backing by this age is dropped.
 const TRIAL_S: f32 = 2.0;
 /// How often per second a steady source and a caller fall silent, and a silent one starts again.
-const STEADY_STOPS: f32 = 0.03;
+const STEADY_STOPS: f32 = 0.015;
 const CALLER_STOPS: f32 = 0.4;
 const RESUMES: f32 = 0.3;
 /// A silence longer than this is a pause. A source that has sounded for less than a burst may be a caller.
 const PAUSE_S: f32 = 1.5;
 const BURST_S: f32 = 4.5;
-/// How long a silent track is shown coasting. A caller's patience needs this much backing.
+/// How long a silent track is shown coasting: a steady one, one whose silence is beyond doubt, and a caller, which
+/// needs this much backing.
 const STEADY_PATIENCE_S: f32 = 0.7;
-const CALLER_PATIENCE_S: f32 = 7.0;
+const SURE_PATIENCE_S: f32 = 0.3;
+const CALLER_PATIENCE_S: f32 = 6.5;
 const CALLER_BACKING: f32 = 8.0;
 /// How long a hidden track keeps its id.
 const MEMORY_S: f32 = 12.0;
@@ -65,11 +72,16 @@ const LEVEL_WEIGHT: f32 = 30.0;
 const LINKS: (usize, usize) = (4, 48);
 /// A source's nodes are looked up again after this many steps.
 const RELINK_STEPS: u32 = 5;
+/// An echo bends a node's bearings alike until the source has moved by this angle, or for this many sightings.
+const BIAS_RAD: f32 = 0.2;
+const MOST_REPEATS: f32 = 30.0;
+/// The variance of that bias over that of a sighting, where nodes smooth their bearings.
+const BIAS_SHARE: f32 = 10.0;
 /// Only this many of the nearest nodes' headings are checked against a source.
 const MOST_SIGHTINGS: usize = 8;
 
 /// A node that may hear the source.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Link {
     pub node: usize,
     /// The log of how much likelier the node's recent reports are with the source than without.
@@ -78,6 +90,8 @@ pub(crate) struct Link {
     pub residual_rad: Mean,
     /// The latest of those, in standard deviations.
     pub last_residual: Option<f32>,
+    /// Where the node should have heard the source in its last report.
+    pub angle_rad: f32,
 }
 
 pub(crate) struct Source {
@@ -108,7 +122,13 @@ pub(crate) struct Source {
     pub twinned_s: f32,
     /// Kept only for smoothing.
     pub history: Option<Box<History>>,
+    /// What says that it has fallen silent.
+    pub hush: Hush,
     course: Course,
+    /// Whether it has been well backed since it last fell silent.
+    is_proven: bool,
+    /// Whether it has paused after a short burst.
+    has_called: bool,
     steps: u32,
     /// How long it has been silent, or has been sounding since its last pause.
     silent_s: f32,
@@ -145,7 +165,10 @@ impl Source {
             sounding: 1.0,
             twinned_s: 0.0,
             history: None,
+            hush: Hush::default(),
             course: Course::default(),
+            is_proven: false,
+            has_called: false,
             steps: 0,
             silent_s: 0.0,
             burst_s: 0.0,
@@ -168,6 +191,10 @@ impl Source {
         self.id.is_some() && self.hidden_s == 0.0 && self.sounding > 0.9
     }
 
+    pub(crate) fn is_proven(&self) -> bool {
+        self.is_proven
+    }
+
     pub(crate) fn is_dormant(&self) -> bool {
         self.id.is_some() && (self.hidden_s > 0.0 || self.silent_s > 0.0)
     }
@@ -181,7 +208,7 @@ impl Source {
     }
 
     fn is_caller(&self) -> bool {
-        self.burst_s < BURST_S || self.longest_pause_s > 0.0 && self.burst_s < 3.0 * BURST_S
+        self.burst_s < BURST_S || self.has_called && self.burst_s < 3.0 * BURST_S
     }
 
     #[inline(always)]
@@ -195,6 +222,7 @@ impl Source {
             self.course.follow(&self.moments, &mut network.lore.turns);
         }
         self.belief.predict(self.course.agility(&network.lore.turns), STEP_S);
+        self.hush.step();
         if self.history.is_some() {
             self.note_forecast();
         }
@@ -212,11 +240,15 @@ impl Source {
 
     fn sightings(&self, network: &Network) -> Vec<Sighting> {
         let position_m = self.position_m();
+        let moved_m = self.moments.mean[VX].hypot(self.moments.mean[VY]) * RELINK_STEPS as f32 * STEP_S;
+        let bias = BIAS_SHARE * network.lore.smoothness.powi(4);
         let heard = self.links.iter().filter(|link| link.residual_rad.weight() > 0.0);
         heard
             .map(|link| {
                 let [x_m, y_m, _] = network.sensors[link.node].offset_m(position_m);
-                let (residual_rad, var_rad2) = (link.residual_rad.or(0.0, 0.0), 1.0 / link.residual_rad.weight());
+                let repeats = (BIAS_RAD * x_m.hypot(y_m) / moved_m).min(MOST_REPEATS);
+                let var_rad2 = (1.0 + bias * repeats) / link.residual_rad.weight();
+                let residual_rad = link.residual_rad.or(0.0, 0.0);
                 Sighting { node: link.node, offset_m: [-x_m, -y_m], residual_rad, var_rad2 }
             })
             .take(MOST_SIGHTINGS)
@@ -242,16 +274,9 @@ impl Source {
         if near.last().is_some_and(|last| last.0 < f64::from(reach_m).powi(2)) {
             near = network.layout.nearest([x_m, y_m], LINKS.1, f64::from(reach_m));
         }
-        let evidence = |node| self.links.iter().find(|link| link.node == node).map_or(0.0, |link| link.evidence);
-        self.links = near
-            .iter()
-            .map(|&(_, node)| Link {
-                node,
-                evidence: evidence(node),
-                residual_rad: Mean::default(),
-                last_residual: None,
-            })
-            .collect();
+        let known = |node| self.links.iter().copied().find(|link| link.node == node).unwrap_or_default();
+        self.links =
+            near.iter().map(|&(_, node)| Link { node, residual_rad: Mean::default(), ..known(node) }).collect();
     }
 
     /// Takes in how much likelier a report is with the source than without: `sounding` if it sounds.
@@ -280,9 +305,12 @@ impl Source {
         if self.links.is_empty() || !(spread < LOST_SPREAD && self.moments.mean.iter().all(|value| value.is_finite())) {
             return Fate::Dropped;
         }
-        let backing = self.backing() - PERSISTENT_BACKING * persistence * persistence;
+        let doubt = if self.is_proven { 0.0 } else { PERSISTENT_BACKING * persistence * persistence };
+        let backing = self.backing() - doubt;
+        self.is_proven |= backing > PROVEN_BACKING;
         if self.sounding > 0.5 {
             if self.silent_s > PAUSE_S {
+                self.has_called |= self.burst_s < BURST_S;
                 (self.longest_pause_s, self.burst_s) = (self.longest_pause_s.max(self.silent_s), 0.0);
             }
             self.silent_s = 0.0;
@@ -300,13 +328,20 @@ impl Source {
                 Fate::Hidden
             };
         }
-        let patience_s = if self.is_caller() && backing > CALLER_BACKING {
-            CALLER_PATIENCE_S.max(self.longest_pause_s)
+        let (patience_s, sure_patience_s) = if self.is_caller() && backing > CALLER_BACKING {
+            (CALLER_PATIENCE_S.max(self.longest_pause_s), f32::INFINITY)
         } else {
-            STEADY_PATIENCE_S
+            (STEADY_PATIENCE_S, SURE_PATIENCE_S)
         };
-        let shown =
-            self.odds > SHOWN_ODDS && backing > SHOWN_BACKING && spread < SHOWN_SPREAD && self.silent_s < patience_s;
+        let needed = if self.is_proven { SHOWN_BACKING } else { UNPROVEN_BACKING };
+        let surely_silent_s = self.hush.silent_s();
+        let is_gone = self.silent_s >= patience_s || surely_silent_s >= sure_patience_s;
+        let shown = self.odds > SHOWN_ODDS && backing > needed && spread < SHOWN_SPREAD && !is_gone;
+        if self.silent_s > 0.0 && surely_silent_s >= patience_s {
+            // Whatever is heard there next has to prove itself.
+            self.is_proven = false;
+            self.links.iter_mut().for_each(|link| link.evidence = 0.0);
+        }
         self.hidden_s = if shown { 0.0 } else { self.hidden_s + STEP_S };
         if shown {
             Fate::Shown

@@ -5,7 +5,7 @@
 //! are solved together.
 
 /// How wrong headings are first taken to be, and how many nodes that belief is worth.
-const HEADING_SD_RAD: f32 = 0.0175;
+const HEADING_SD_RAD: f32 = 0.01;
 const HEADING_PRIOR_NODES: f32 = 0.3;
 /// The precision, per squared radian, past which old equations fade.
 const HEADING_MEMORY: f32 = 1e6;
@@ -13,6 +13,9 @@ const HEADING_MEMORY: f32 = 1e6;
 const SIGHTING_FLOOR_RAD: f32 = 0.005;
 /// Sightings whose squared misfit per degree of freedom is this count half.
 const MISFIT_SCALE: f32 = 20.0;
+/// A row's own precision overstates what is known of its node by about this much, since errors that shift every track
+/// alike hardly show.
+const ENTANGLEMENT: f32 = 3.3;
 /// Over-relaxed Gauss-Seidel sweeps in each solve. The next solve carries on from there.
 const SWEEPS: usize = 8;
 const RELAXATION: f32 = 1.5;
@@ -152,7 +155,7 @@ impl Survey {
             }
         }
         // The spread that makes the estimates likeliest, counting each node by how well it is known.
-        let known: f32 = self.rows.iter().map(|row| row.own / (row.own + prior)).sum();
+        let known: f32 = self.rows.iter().map(|row| row.own / (row.own + ENTANGLEMENT * prior)).sum();
         let squares: f32 = self.errors_rad.iter().map(|error| error * error).sum();
         self.var_rad2 =
             (squares + HEADING_PRIOR_NODES * HEADING_SD_RAD * HEADING_SD_RAD) / (known + HEADING_PRIOR_NODES);

@@ -29,6 +29,8 @@ const NEWCOMER_DENSITY: f32 = 0.05;
 /// The least free share of a bearing that feeds a lone sound, and that makes a spare.
 const LONE_FREE: f32 = 0.3;
 const SPARE_FREE: f32 = 0.03;
+/// A track that took this share of a bearing was surely in the report.
+const CERTAIN_SHARE: f32 = 0.9;
 /// A bearing with another track within this angle counts for less in the survey of headings.
 const CROWD_RAD: f32 = 0.3;
 const CROWDED_WEIGHT: f32 = 0.3;
@@ -36,6 +38,20 @@ const CROWDED_WEIGHT: f32 = 0.3;
 const LEAST_SHARE: f32 = 1e-3;
 /// The ground's echo and a tilted array bend elevations by about this much.
 const ELEVATION_BIAS_RAD: f32 = 0.05;
+
+// The next five apply as far as nodes smooth their bearings over time, as those that follow real sounds do.
+/// Sources within this angle of a bearing may be blended in it, which errs by this share of the angle between them.
+const BLEND_RAD: f32 = 0.2;
+const BLEND_SHARE: f32 = 0.4;
+/// The chance that a bearing beside a proven track that went unheard is that track's after all, and starts nothing.
+const SHADE: f32 = 0.6;
+/// A source's levels swing, and stay off for a while, so their variance counts this much more.
+const SMOOTH_LEVEL_WIDENING: f32 = 0.5;
+/// The share of their weight that lone sounds lose.
+const SMOOTH_LONE_LOSS: f32 = 0.75;
+
+/// Lone sounds count this many times more against a proven track, which can do without a doubtful bearing.
+const PROVEN_CAUTION: f32 = 2.0;
 
 /// One source's part in a report.
 struct Party {
@@ -49,6 +65,8 @@ struct Party {
     /// The chance of going unheard while sounding.
     missed: f32,
     is_track: bool,
+    /// How long before the step the sound left the source.
+    ago_s: f32,
 }
 
 /// What lies behind a [`Claim`].
@@ -94,9 +112,15 @@ impl Gist {
 /// How much of a bearing the sources took.
 #[derive(Clone, Copy, Default)]
 struct Taken {
+    /// The density of false bearings there, and the part of that which is due to lone sounds.
     clutter: f32,
+    lones: f32,
     by_any: f32,
     by_tracks: f32,
+    /// The chance that it is a blend or a lagging bearing of a track that did not take it.
+    shaded: f32,
+    /// The track that took most of it, and its share.
+    taker: Option<(u64, f32)>,
 }
 
 /// Working memory, kept between reports.
@@ -111,6 +135,8 @@ pub(crate) struct Updater {
     matches: Vec<Match>,
     associator: Associator,
     expected_rad: Vec<f32>,
+    /// The site's, as of this report.
+    smoothness: f32,
 }
 
 /// Which report it is.
@@ -126,7 +152,11 @@ pub(crate) struct Occasion {
 impl Updater {
     #[inline(always)]
     pub(crate) fn report(&mut self, network: &mut Network, sources: &mut [Source], at: Occasion, bearings: &[Bearing]) {
+        self.smoothness = network.lore.smoothness;
         self.place(network, at.node, bearings);
+        if self.smoothness > 0.0 {
+            self.allow_for_blends(network, sources, at.node);
+        }
         self.parties.clear();
         self.forecasts.clear();
         self.claims.clear();
@@ -154,10 +184,38 @@ impl Updater {
             if let Some(level_db) = heard.rays()[0].level_db {
                 network.lore.saw_level(level_db);
             }
-            let density = |ray| sensor.lore.clutter_density(&network.lore, ray) + sensor.lones.density(ray);
-            self.taken.push(Taken { clutter: heard.rays().iter().map(density).sum(), ..Taken::default() });
+            let lones: f32 = heard.rays().iter().map(|ray| sensor.lones.density(ray) * self.lone_worth()).sum();
+            let random: f32 = heard.rays().iter().map(|ray| sensor.lore.clutter_density(&network.lore, ray)).sum();
+            self.taken.push(Taken { clutter: random + lones, lones, ..Taken::default() });
             self.heard.push(heard);
         }
+    }
+
+    /// A node that cannot tell two sources apart follows a blend of the two, and states too small a sigma for either.
+    #[inline(never)]
+    fn allow_for_blends(&mut self, network: &Network, sources: &[Source], node: usize) {
+        let links = network.sensors[node].sources.iter().filter(|&&(index, _)| sources[index].is_proven());
+        let tracks = links.map(|&(index, link)| sources[index].links[link].angle_rad);
+        for bearing in 0..self.heard.len() {
+            let miss_rad = |heard: &Heard, track_rad: f32| wrap(track_rad - heard.rays()[0].angle_rad);
+            let own = &self.heard[bearing];
+            let (count, low_rad, high_rad) = tracks
+                .clone()
+                .filter(|&track| {
+                    self.heard.iter().all(|other| miss_rad(other, track).abs() >= miss_rad(own, track).abs())
+                })
+                .map(|track| miss_rad(own, track))
+                .filter(|miss_rad| miss_rad.abs() < BLEND_RAD)
+                .fold((0, PI, -PI), |(count, low, high), miss| (count + 1, miss.min(low), miss.max(high)));
+            if count > 1 {
+                self.heard[bearing].widen((BLEND_SHARE * self.smoothness * (high_rad - low_rad)).powi(2));
+            }
+        }
+    }
+
+    /// Smoothed bearings repeat themselves whatever made them, which then says little for a lone sound.
+    fn lone_worth(&self) -> f32 {
+        1.0 - SMOOTH_LONE_LOSS * self.smoothness
     }
 
     /// Shows the node's compass where the sure tracks in earshot lie. The node's learned reach is no guide here,
@@ -202,8 +260,9 @@ impl Updater {
         let view = network.view(at.node, source.origin_m, at.now.seconds_since(at.time) as f32);
         let on_the_way_s = range_m2(&view, source).sqrt() * view.air.slowness_s_per_m;
         let has_arrived = at.time.seconds_since(source.began) as f32 > on_the_way_s;
-        let mut ear = network.sensors[at.node].lore.ear(&network.lore, source.levelled);
-        ear.var_level_db2 = source.var_level_db2(ear.var_level_db2);
+        let sensor = &network.sensors[at.node];
+        let mut ear = sensor.lore.ear(&network.lore, source.levelled);
+        ear.var_level_db2 = source.var_level_db2(ear.var_level_db2) * (1.0 + SMOOTH_LEVEL_WIDENING * self.smoothness);
         let (first_forecast, first_claim) = (self.forecasts.len(), self.claims.len());
         source.belief.forecast(&view, &mut self.forecasts);
         let forecasts = &self.forecasts[first_forecast..];
@@ -213,7 +272,10 @@ impl Updater {
                 if wrap(ray.angle_rad - gist.angle_rad).abs() > evidence::gate_rad(gist.var_angle, &ray) {
                     continue;
                 }
-                let mut scale = source.labels.odds(&heard.labels) / self.taken[bearing].clutter;
+                let Taken { clutter, lones, .. } = self.taken[bearing];
+                let caution = if source.is_proven() { PROVEN_CAUTION * (1.0 - self.smoothness) * lones } else { 0.0 };
+                let rivalry = source.id.map_or(0.0, |id| sensor.lones.rivalry(&ray, id) * self.lone_worth());
+                let mut scale = source.labels.odds(&heard.labels) / (clutter + caution + rivalry);
                 if !source.levelled && ray.level_db.take().is_some() {
                     scale *= 0.03;
                 }
@@ -250,6 +312,7 @@ impl Updater {
             gist,
             missed,
             is_track: source.id.is_some(),
+            ago_s: view.age_s + on_the_way_s,
         });
     }
 
@@ -275,12 +338,21 @@ impl Updater {
             },
         );
         source.weigh(party.link, total, party.view.age_s < 2.0 * STEP_S);
+        // Going unheard beside another sound is no sure silence.
+        if total > 1.0 || matches.is_empty() {
+            source.hush.add(party.ago_s, total);
+        }
+        source.links[party.link].angle_rad = party.gist.angle_rad;
         let mut crowd = 0.0;
         for ((claim, found), ratio) in claims.iter().zip(matches).zip(ratios) {
             let share = source.sounding * ratio / total;
             self.taken[claim.bearing].by_any += share * source.existence();
             if source.id.is_some() {
                 self.taken[claim.bearing].by_tracks += share * source.existence();
+            }
+            if source.is_proven() && wrap(found.ray.angle_rad - party.gist.angle_rad).abs() < BLEND_RAD {
+                let shaded = &mut self.taken[claim.bearing].shaded;
+                *shaded = shaded.max(SHADE * self.smoothness * source.sounding * party.missed / total);
             }
             if share < 0.5 {
                 crowd += f32::from(evidence::may_mask(party.gist.angle_rad, party.gist.var_angle, &found.ray));
@@ -291,11 +363,15 @@ impl Updater {
             if let Some(elevation) = &heard.elevation {
                 absorb_elevation(source, &party.view, elevation, share, &mut self.elevations);
             }
-            if was_sure {
+            if let Some(id) = source.id.filter(|_| was_sure) {
+                self.taken[claim.bearing].taker = Some((id, share));
                 let is_near = |other: &&Party| wrap(other.gist.angle_rad - party.gist.angle_rad).abs() < CROWD_RAD;
                 let is_alone =
                     self.parties.iter().filter(is_near).all(|other| other.source == party.source || !other.is_track);
                 learn_from_bearing(network, at.node, source, party, &found.ray, share);
+                if network.sensors[at.node].lones.crowds(&found.ray, id) {
+                    continue;
+                }
                 note_residual(
                     network,
                     at.node,
@@ -326,7 +402,8 @@ impl Updater {
         let sensor = &mut network.sensors[at.node];
         let mut false_bearings = 0.0;
         for (heard, taken) in self.heard.iter().zip(&self.taken) {
-            let (free, trackless) = ((1.0 - taken.by_any).max(0.0), 1.0 - taken.by_tracks);
+            let [free, trackless] =
+                [taken.by_any, taken.by_tracks].map(|by| (1.0 - by).max(0.0) * (1.0 - taken.shaded));
             false_bearings += free;
             if let Some(level_db) = heard.rays()[0].level_db.filter(|_| free > 0.05) {
                 sensor.lore.learn_clutter_level(&mut network.lore, level_db, free);
@@ -341,6 +418,12 @@ impl Updater {
                     let (elevation, clutter) = (heard.elevation, taken.clutter);
                     sensor.spares.push(Spare { time: at.time, ray: *ray, elevation, free, clutter, tried: false });
                 }
+            }
+        }
+        for (heard, taken) in self.heard.iter().zip(&self.taken) {
+            let Some((id, share)) = taken.taker else { continue };
+            for ray in heard.rays() {
+                sensor.lones.meet(ray, id, share > CERTAIN_SHARE, at.time, sensor.cadence.period_s());
             }
         }
         sensor.lore.learn_clutter(&mut network.lore, false_bearings);

@@ -111,6 +111,41 @@ fn a_source_that_pauses_keeps_its_id() {
 }
 
 #[test]
+fn a_far_source_is_given_up_before_its_last_sound_has_reached_every_node() {
+    let mut site = site(4);
+    site.nodes.iter_mut().for_each(|node| node.position_m = node.position_m.map(|part| 8.0 * part));
+    let path: Path = |time_s| Some([60.0 + time_s, 40.0]);
+    let mut reports = hear(&site, &[path], 24);
+    for report in &mut reports {
+        let [x_m, y_m, _] = site.nodes.iter().find(|node| node.name == report.node).unwrap().position_m;
+        if report.time.seconds() > 20.0 + (x_m - 80.0).hypot(y_m - 40.0) / 343.2 {
+            report.content = Content::Bearings(Vec::new());
+        }
+    }
+    // The furthest node hears it until 21.7 s.
+    let last_s = track(&site, &Settings::default(), &reports).last().unwrap().time.seconds();
+    assert!((20.0..21.5).contains(&last_s), "{last_s}");
+}
+
+#[test]
+fn a_fan_beside_a_node_stays_a_direction_while_a_walker_passes_behind_it() {
+    let (site, path): (_, Path) = (site(4), |time_s| Some([10.0 + time_s, 45.0 - 0.8 * time_s]));
+    let mut reports = hear(&site, &[path], 40);
+    for (report, fan) in reports.iter_mut().zip(hear(&site, &[|_| Some([25.0, 25.0])], 40)).step_by(4) {
+        let (Content::Bearings(heard), Content::Bearings(fan)) = (&mut report.content, fan.content) else { continue };
+        let level_db = |bearing: &Bearing| bearing.sound.level_db;
+        if (report.time.seconds() - 19.5).abs() > 5.0 {
+            heard.extend(fan);
+        } else if level_db(&fan[0]) > level_db(&heard[0]) {
+            *heard = fan;
+        }
+    }
+    let steps = feed(&mut Engine::new(&site, &Settings::default()), &reports);
+    assert!(matches!(&steps.last().unwrap().lone_bearings[..], [fan] if (fan.compass_deg - 45.0).abs() < 3.0));
+    assert!(error_m(&rows(steps), path) < 1.0);
+}
+
+#[test]
 fn empty_reports_and_later_ones_change_nothing() {
     let caller: Path = |time_s| WALKER(time_s).filter(|_| time_s % 30.0 > 22.0 || time_s < 3.0);
     let (site, settings) = (site(4), Settings::default());
