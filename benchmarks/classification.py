@@ -181,8 +181,8 @@ class Classification(Bench):
 
     def replay(self, scene: Path, option: str, *words: Word) -> list[dict[str, str]]:
         """A scene's tracks or events."""
-        result = self.scratch / "result.csv"
-        run(self.fusion, "replay", "--nodes", scene / "nodes.csv", "-", option, result, stdin=self.observe(scene, *words))
+        result, heard = self.scratch / "result.csv", self.observe(scene, *words)
+        run(self.fusion, "replay", "--nodes", scene / "nodes.csv", "-", option, result, stdin=heard)
         return rows(result.read_text())
 
     def yard(self) -> None:
@@ -193,7 +193,8 @@ class Classification(Bench):
             scene, right = self.audio_scene("yard", seed), dict[str, list[bool]]()
             truth = rows((scene / "truth.csv").read_text())
             for row in self.replay(scene, "--tracks", "--model", model):
-                now = [(apart_m(row, true), true["label"]) for true in truth if float(true["time_s"]) == float(row["time_s"])]
+                time_s = float(row["time_s"])
+                now = [(apart_m(row, true), true["label"]) for true in truth if float(true["time_s"]) == time_s]
                 if now and min(now)[0] < 10:
                     right.setdefault(min(now)[1], []).append(row["label"] == min(now)[1])
             for label in ("chainsaw", "crying_baby"):
@@ -233,7 +234,7 @@ class Classification(Bench):
 
     def speed(self) -> None:
         """Ten minutes of continuous sound, beside ONNX Runtime on as many patches. Its front end is not counted."""
-        import onnxruntime  # noqa: PLC0415
+        import onnxruntime
 
         samples = np.concatenate([clip.samples() for clip in self.clips("vehicles")[::2]])[: 600 * RATE_HZ]
         recording, seconds = self.saved("traffic", samples), len(samples) / RATE_HZ
