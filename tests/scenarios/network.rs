@@ -15,7 +15,7 @@ fn two_nodes_are_enough_to_track_a_source() {
 
 #[test]
 fn two_sources_that_cross_keep_their_tracks() {
-    let other = "[[source]]\nsound = 'noise'\npath_m = [[10, 26], [20, 4]]\nspeed_mps = 1.2\n";
+    let other = "[[source]]\nsound = 'noise'\npath_m = [[22, 26], [12, 2]]\nspeed_mps = 1.5\n";
     let (_, score) = Site::new(16, &[SQUARE, WALKER, other]).run(4);
     assert!(number(&score, "gospa_per_source_m") < 2.0 && score["switches"] == 0, "{score}");
 }
