@@ -27,8 +27,9 @@ const SHARED_S: f64 = 0.3;
 const SAME_DEG: f64 = 20.0;
 const MOST_BEAMS: usize = 3;
 /// No beam keeps out an onset that is this much louder than its own sound, so a shot would lend its name to every
-/// source in earshot. Such a window is passed over.
-const DROWNING_DB: f64 = 25.0;
+/// source in earshot. Such a window is passed over. From the sound's own direction it takes more, since barks and blows
+/// peak far above their mean.
+const DROWNING_DB: (f64, f64) = (25.0, 30.0);
 /// An onset is reported this long after it, so a window on lasting sounds ends this much before it is cut out.
 const ONSET_LAG_S: f64 = 0.1;
 
@@ -50,8 +51,9 @@ struct Bang {
 
 impl Bang {
     fn drowns(&self, target: &Target) -> bool {
-        target.level_db.is_some_and(|level_db| self.level_db > level_db + DROWNING_DB)
-            && self.aim.zip(target.aim).is_some_and(|(own, other)| own.degrees_from(other) >= SAME_DEG)
+        let is_elsewhere = self.aim.zip(target.aim).is_some_and(|(own, other)| own.degrees_from(other) >= SAME_DEG);
+        let margin_db = if is_elsewhere { DROWNING_DB.0 } else { DROWNING_DB.1 };
+        target.level_db.is_some_and(|level_db| self.level_db > level_db + margin_db)
     }
 }
 
@@ -256,17 +258,17 @@ mod tests {
     }
 
     #[test]
-    fn a_shot_does_not_lend_its_name_to_a_quiet_sound_elsewhere() {
+    fn a_shot_does_not_lend_its_name_to_a_quiet_sound() {
         let heard = |id, level_db| Sound { level_db: Some(level_db), ..sound(id) };
         let bearing = |id, degrees, level_db| Bearing { direction: towards(degrees), sound: heard(id, level_db) };
-        let bearings = vec![bearing(1, 10.0, -60.0), bearing(2, 100.0, -60.0), bearing(3, 200.0, -30.0)];
+        let bearings = vec![bearing(1, 110.0, -60.0), bearing(2, 100.0, -47.0), bearing(3, 200.0, -47.0)];
         let shot = Onset { direction: Some(towards(105.0)), sound: heard(4, -20.0), ..Onset::default() };
         let excerpts = cut(|step| match step {
             110 => Some(Content::Onset(shot.clone())),
             _ => (step % 4 == 0 && (100..160).contains(&step)).then(|| Content::Bearings(bearings.clone())),
         });
         let named = |excerpt: &Excerpt| Vec::from_iter(excerpt.targets.iter().map(|target| target.sounds[0]));
-        assert_eq!(Vec::from_iter(excerpts.iter().map(named)), [vec![1, 2, 3], vec![2, 3], vec![4], vec![1, 2, 3]]);
+        assert_eq!(Vec::from_iter(excerpts.iter().map(named)), [vec![1, 2, 3], vec![2], vec![4], vec![1, 2, 3]]);
     }
 
     #[test]
