@@ -105,15 +105,17 @@ impl Judge<'_> {
         };
         witnesses.sort_by(|a, b| weight(b).total_cmp(&weight(a)).then_with(|| a.0.ear.name.cmp(&b.0.ear.name)));
 
-        // One node may hear a threat in line with a track that the others know to be something else.
+        // Some nodes may hear a threat in line with a track that the others know to be something else.
         let (mut source, first_node) = (sound.source, &witnesses[0].0.ear.name);
-        let mut others = witnesses.iter().filter(|(witness, _)| witness.ear.name != *first_node);
+        let others = witnesses.iter().filter(|(witness, _)| witness.ear.name != *first_node);
         let knows = |label: &Label| label.confidence > 0.5 && !NO_OPINION.contains(&&*label.name);
-        if !is_any
-            && matches!(source, Some((SourceId::Track(_), _)))
-            && others.clone().all(|(witness, _)| self.vote(witness.hearing).is_none_or(|it| it.label.confidence < 0.1))
-            && others.any(|(witness, _)| witness.hearing.likeliest().is_some_and(knows))
-        {
+        let denies = |(witness, vote): &&(Witness, Option<Vote>)| {
+            vote.is_none() && witness.hearing.likeliest().is_some_and(knows)
+        };
+        let (denials, votes) =
+            (others.clone().filter(denies).count(), witnesses.iter().filter(|it| it.1.is_some()).count());
+        let is_alone = others.clone().all(|(it, _)| self.vote(it.hearing).is_none_or(|it| it.label.confidence < 0.1));
+        if !is_any && matches!(source, Some((SourceId::Track(_), _))) && denials > if is_alone { 0 } else { votes } {
             source = None;
             witnesses.truncate(1);
         }
