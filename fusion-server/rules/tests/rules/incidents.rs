@@ -66,6 +66,15 @@ fn a_scream_in_line_with_a_mower_is_not_placed_at_the_mower() {
 }
 
 #[test]
+fn a_threat_is_not_placed_on_a_track_that_most_nodes_call_something_else() {
+    let mut yard = Yard::new(&Rule::defaults());
+    let unsure = Noise { nodes: 1..4, labels: vec![("vehicle", 0.7), ("scream", 0.3)], ..noise("", HERE) };
+    yard.lasting(&unsure, 1.0..20.0).goes_on(&Noise { nodes: 0..1, ..noise("vehicle", HERE) }, 1.0..10.0);
+    let alert = yard.goes_on(&Noise { nodes: 0..1, ..noise("scream", HERE) }, 10.0..20.0).only(20.0);
+    assert!(alert.place.is_none(), "{alert:?}");
+}
+
+#[test]
 fn a_voice_that_turns_to_a_scream_alerts_from_then() {
     let mut yard = Yard::new(&Rule::defaults());
     yard.lasting(&noise("speech", HERE), 1.0..60.0).goes_on(&noise("scream", HERE), 60.0..61.0);
