@@ -1,6 +1,6 @@
 //! How every Tyto program starts, ends and treats the files named to it.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
@@ -44,6 +44,14 @@ pub fn create_output(path: &Path, inputs: &[impl AsRef<Path>]) -> anyhow::Result
     let is_input = inputs.iter().any(|input| same_file::is_same_file(path, input).unwrap_or(false));
     ensure!(!is_input, "{}: this is also an input, and is not overwritten", path.display());
     File::create(path).with_context(|| path.display().to_string())
+}
+
+/// Creates a folder that only its owner can enter, unless it is there.
+pub fn create_private_folder(folder: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
 }
 
 /// Reads a configuration file. Its errors name the file and show the line.

@@ -1,6 +1,7 @@
 //! The signal pipeline as the commands use it: set up from a user's options, with its troubles logged.
 
 use anyhow::anyhow;
+use tyto_audio::AudioFile;
 use tyto_common::air;
 use tyto_common::array::Array;
 use tyto_common::report::{Name, Report};
@@ -9,6 +10,10 @@ use tyto_dsp::{ChannelFault, Format, Pipeline, Settings};
 
 use crate::naming::{Labeller, Naming};
 use crate::presets::{self, Board};
+
+pub(crate) fn format_of(audio: &AudioFile) -> Format {
+    Format { rate_hz: audio.rate_hz(), channels: audio.channels() }
+}
 
 /// How to listen. `run` and `observe` take the same options.
 #[derive(clap::Args, Clone, Default)]

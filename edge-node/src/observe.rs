@@ -14,7 +14,7 @@ use tyto_common::time::Time;
 use tyto_dsp::Format;
 
 use crate::correlate;
-use crate::listener::{Hearing, HearingArgs, Listener};
+use crate::listener::{Hearing, HearingArgs, Listener, format_of};
 use crate::naming::NamingArgs;
 use crate::plot::Figure;
 use crate::plot::directions::Directions;
@@ -144,7 +144,7 @@ impl Progress<'_> {
             bail!("{name}: it starts {:.1} s before the node's previous recording ends", -gap_s);
         }
         let mut audio = AudioFile::open(&recording.path)?;
-        let format = Format { rate_hz: audio.rate_hz(), channels: audio.channels() };
+        let format = format_of(&audio);
         let continues = gap_s < SEAMLESS_S && self.current.as_ref().is_some_and(|(_, last)| *last == format);
         if !continues {
             self.go_offline(emit);

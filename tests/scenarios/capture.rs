@@ -11,7 +11,7 @@ use tyto_audio::AudioFile;
 use tyto_common::program::now;
 use tyto_common::time::Time;
 
-use crate::field::{NORTH_EAST, ONE_NODE, assert_feeds_the_watchdog};
+use crate::field::{NORTH_EAST, ONE_NODE, assert_feeds_the_watchdog, sleep_until};
 use crate::process::{Process, tyto};
 use crate::site::{Server, Site, number};
 
@@ -54,7 +54,7 @@ fn play(site: &Site, format: &'static str, is_cut: Arc<AtomicBool>) -> Time {
     std::thread::spawn(move || {
         for (count, block) in (1..).zip(samples.chunks(6 * BLOCK_FRAMES)) {
             let bytes = encoded(block, format);
-            std::thread::sleep(start.plus_samples(count * BLOCK_FRAMES as u64, 16_000).since(now()));
+            sleep_until(start.plus_samples(count * BLOCK_FRAMES as u64, 16_000));
             if !is_cut.load(Ordering::Relaxed) {
                 pipe.write_all(&bytes).unwrap();
             }
@@ -143,7 +143,7 @@ fn a_bang_after_lost_audio_keeps_its_true_time() {
     site.write("cards", &card("hw0", "array", "n1.pipe"));
     let (node, start) = (node(&site, &server, ""), play(&site, "i32", is_cut.clone()));
     for (time_s, cuts) in [(7.0, true), (7.2, false), (15.0, false)] {
-        std::thread::sleep(start.plus_seconds(time_s).since(now()));
+        sleep_until(start.plus_seconds(time_s));
         is_cut.store(cuts, Ordering::Relaxed);
     }
     node.log.after("s of audio were lost");

@@ -50,7 +50,7 @@ fn sound_times(site: &Site, file: &str) -> Vec<i64> {
     times_us
 }
 
-fn sleep_until(time: Time) {
+pub(crate) fn sleep_until(time: Time) {
     std::thread::sleep(time.since(now()));
 }
 

@@ -10,6 +10,7 @@ use tyto_dsp::Format;
 use super::options::{BeamArgs, CleaningArgs, MethodName};
 use super::output::Output;
 use super::steering::{SteeredBeams, Steering};
+use crate::listener::format_of;
 use crate::plot::{self, Figure};
 
 /// A sample of the noise must be at least this long, and no more than this much of it is used.
@@ -49,10 +50,6 @@ impl<'a> Splitter<'a> {
             beams.finish(outputs);
         }
     }
-}
-
-fn format_of(audio: &AudioFile) -> Format {
-    Format { rate_hz: audio.rate_hz(), channels: audio.channels() }
 }
 
 /// The sample of the noise for each channel that is cleaned, or one for all, at the rate of the audio in `format`.

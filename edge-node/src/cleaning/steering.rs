@@ -11,7 +11,7 @@ use tyto_denoise::{Aim, BeamKind, Beams, NEAREST_NULL_DEG, Source, Survey};
 use tyto_dsp::Format;
 
 use super::options::{BeamArgs, Null};
-use crate::listener::{Hearing, Listener};
+use crate::listener::{Hearing, Listener, format_of};
 
 /// A source found this near to a direction that the user named is the one that they meant.
 const MEANT_DEG: f64 = 20.0;
@@ -51,7 +51,7 @@ type Faults = Vec<(f64, Vec<usize>)>;
 /// Listens to a whole recording as a node would.
 fn survey(path: &Path, hearing: &Hearing) -> anyhow::Result<(Vec<Source>, Faults)> {
     let (mut audio, name) = (AudioFile::open(path)?, path.display().to_string());
-    let (format, start) = (Format { rate_hz: audio.rate_hz(), channels: audio.channels() }, Time::default());
+    let (format, start) = (format_of(&audio), Time::default());
     let mut listener = Listener::new(&name.as_str().into(), hearing, format, start).context(name)?;
     let (mut survey, mut faults, mut frames) = (Survey::default(), vec![(f64::MIN, Vec::new())], 0);
     let mut take = |report: Report| {

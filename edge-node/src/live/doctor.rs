@@ -16,7 +16,7 @@ use super::clock::{Clock, Reading, steady_now};
 use super::feed::{NO_ORDER, firmware_fault};
 use super::line::answered;
 use super::run::Args;
-use crate::listener::{Hearing, Listener};
+use crate::listener::{Hearing, Listener, format_of};
 use crate::presets::Board;
 
 /// Long enough for a bad channel to be found out.
@@ -57,7 +57,7 @@ type Heard = (String, Format, Vec<f32>);
 
 fn from_file(path: &Path) -> anyhow::Result<Heard> {
     let (mut audio, mut samples) = (AudioFile::open(path)?, Vec::new());
-    let format @ Format { rate_hz, channels } = Format { rate_hz: audio.rate_hz(), channels: audio.channels() };
+    let format @ Format { rate_hz, channels } = format_of(&audio);
     while samples.len() < LISTEN_S * rate_hz as usize * channels
         && let Some(block) = audio.next_block()?
     {

@@ -6,14 +6,13 @@ use anyhow::{Context, anyhow};
 use tyto_audio::AudioFile;
 use tyto_common::report::{Name, check_name};
 use tyto_common::time::Time;
-use tyto_dsp::Format;
 use tyto_proto::{DEFAULT_ADDRESS, ServerUrl};
 
 use super::clock::{Trust, steady_now};
 use super::spool::Place;
 use super::uplink::Options;
 use super::{Node, config};
-use crate::listener::{Hearing, HearingArgs};
+use crate::listener::{Hearing, HearingArgs, format_of};
 use crate::naming::NamingArgs;
 use crate::recordings::{self, ClockArgs};
 
@@ -143,7 +142,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 /// What comes before a fault in the file is still delivered.
 fn play(mut audio: AudioFile, path: &Path, start: Option<Time>, node: Node) -> anyhow::Result<()> {
-    let format = Format { rate_hz: audio.rate_hz(), channels: audio.channels() };
+    let format = format_of(&audio);
     let mut player =
         node.player(format, start.unwrap_or_else(steady_now)).with_context(|| path.display().to_string())?;
     let played = loop {

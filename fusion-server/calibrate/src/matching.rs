@@ -198,13 +198,9 @@ pub(crate) fn share_weights<'a: 's, 's>(model: Model, sounds: impl Iterator<Item
 }
 
 /// The sounds that have more measurements than unknowns and beat chance: those that say something of the nodes.
-pub(crate) fn telling<'a>(model: Model, all: impl Iterator<Item = Sound<'a>>) -> Vec<Sound<'a>> {
+pub(crate) fn telling_sounds<'a>(model: Model, moments: &[&'a Moment]) -> Vec<Sound<'a>> {
+    let all = moments.iter().flat_map(|moment| sounds_of(model, moment));
     let mut sounds: Vec<_> = all.filter(|sound| sound.score > -1.0 && model.surplus(sound) > 0).collect();
     share_weights(model, sounds.iter_mut());
     sounds
-}
-
-/// The [`telling`] sounds of these moments.
-pub(crate) fn telling_sounds<'a>(model: Model, moments: &[&'a Moment]) -> Vec<Sound<'a>> {
-    telling(model, moments.iter().flat_map(|moment| sounds_of(model, moment)))
 }

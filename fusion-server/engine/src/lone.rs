@@ -28,8 +28,7 @@ const SHOWN: f32 = 0.45;
 const FOLLOWING: f32 = 0.25;
 /// Where it rests is averaged over this many bearings.
 const REST_MEMORY: f32 = 40.0;
-/// Its weight against a stranger, and the scatter of its levels.
-const STRANGER_WEIGHT: f32 = 1.0;
+/// The scatter of its levels.
 const REST_LEVEL_DB: f32 = 3.0;
 /// The strength from which a track heard beside it becomes a stranger.
 const MEET_STRENGTH: f32 = 0.35;
@@ -120,7 +119,7 @@ impl Lones {
     /// What is added to that for the track `id` by those that it is a stranger to.
     pub(crate) fn rivalry(&self, ray: &Ray, id: u64) -> f32 {
         let rivals = self.all.iter().filter(|lone| lone.strangers.contains(&id));
-        rivals.map(|lone| STRANGER_WEIGHT * lone.strength * lone.resting_density(ray)).sum()
+        rivals.map(|lone| lone.strength * lone.resting_density(ray)).sum()
     }
 
     /// Whether one that the track `id` is a stranger to lies near enough to a ray to have made it.

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use axum::http::uri::Authority;
+use tyto_common::program::create_private_folder;
 use tyto_common::report::check_name;
 use tyto_common::table::TableWriter;
 use tyto_proto::{DEFAULT_ADDRESS, ENROLMENT_EXTENSION, Enrolment, Transport};
 
 use super::authority::fingerprint;
-use super::register::{Member, Port, Register, create_private, create_private_folder};
+use super::register::{Member, Port, Register, create_private};
 use super::rights::Role;
 use crate::config::ConfigFile;
 use crate::live::CONSOLE_PORT;

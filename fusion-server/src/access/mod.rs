@@ -16,5 +16,5 @@ mod rights;
 
 pub(crate) use door::{Door, listen};
 pub(crate) use gate::{Gate, Peer, Policy};
-pub(crate) use register::{Port, create_private_folder};
+pub(crate) use register::Port;
 pub(crate) use rights::{Authorised, Role};

@@ -1,6 +1,6 @@
 //! A server's authority and members, in a file that the commands change while the server runs.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 use serde::de::DeserializeOwned;
+use tyto_common::program::create_private_folder;
 
 use super::authority::Authority;
 use super::rights::Role;
@@ -70,14 +71,6 @@ pub(super) fn create_private(folder: &Path, name: &str) -> io::Result<File> {
     #[cfg(unix)]
     let _ = std::os::unix::fs::fchown(&file, Some(std::os::unix::fs::MetadataExt::uid(&folder.metadata()?)), None);
     Ok(file)
-}
-
-/// Creates a folder that only its owner can enter, unless it is there.
-pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)
 }
 
 pub(super) struct Register(Connection);

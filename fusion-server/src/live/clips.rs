@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
+use tyto_common::program::create_private_folder;
 use tyto_common::report::Name;
 use tyto_common::time::Time;
 use tyto_proto::{CLIP_RATE_HZ, LONGEST_CLIP, v1};
@@ -124,7 +125,7 @@ impl Clips {
     /// Waits for the disk.
     pub(super) fn keep(&self, alert: u64, bytes: &[u8], now: Time) -> anyhow::Result<()> {
         let ((folder, _), path) = self.shelf.get().zip(self.path(alert)).context("no clips are kept")?;
-        crate::access::create_private_folder(folder)?;
+        create_private_folder(folder)?;
         std::fs::write(&path, wav(bytes)?).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         self.state.lock().kept.insert(alert, now);
         Ok(())

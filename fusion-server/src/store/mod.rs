@@ -16,6 +16,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Transaction};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tyto_common::program::create_private_folder;
 use tyto_common::site::Site;
 
 use crate::change::SiteRows;
@@ -67,7 +68,7 @@ impl Store {
     pub fn open(folder: &Path) -> anyhow::Result<Arc<Self>> {
         let open = || {
             // It tells when a site is empty.
-            crate::access::create_private_folder(folder)?;
+            create_private_folder(folder)?;
             let lock = File::create(folder.join("server.lock"))?;
             match lock.try_lock() {
                 Err(TryLockError::WouldBlock) => bail!("another server is using it; give each its own --data"),

@@ -94,9 +94,9 @@ fn size_removes_the_oldest_and_says_when_alerts_alone_are_too_much() {
     let (store, retention) = (ten_days(), Retention::new(None, Some(0.001)).unwrap());
     let trimmed = trim(&store, retention, 9.5 * DAY_S);
     assert!(trimmed.cut_short.is_some() && !trimmed.is_overgrown);
-    // The limit may fall between a day's observations and its tracks.
-    let [4, tracks @ (4 | 5), 10, 10] = counts(&store) else { panic!("{:?}", counts(&store)) };
-    assert_eq!(all::<v1::Track>(&store)[0].time().seconds(), (10 - tracks) as f64 * DAY_S);
+    // The limit falls between a day's observations and its tracks.
+    assert_eq!(counts(&store), [4, 5, 10, 10]);
+    assert_eq!(all::<v1::Track>(&store)[0].time().seconds(), 5.0 * DAY_S);
     let pages: i64 = store.read(|db| db.pragma_query_value(None, "page_count", |row| row.get(0))).unwrap();
     assert!(pages * 4096 <= 1_050_000, "{pages}");
 

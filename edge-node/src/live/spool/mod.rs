@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use tyto_common::program::create_private_folder;
 use tyto_common::time::Time;
 
 use super::clock::steady_now;
@@ -52,10 +53,7 @@ pub(super) struct Spool {
 
 /// Reports tell when a site is empty, so only the owner may read them.
 fn lock(folder: &Path, name: &str) -> io::Result<File> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)?;
+    create_private_folder(folder)?;
     let file = File::create(folder.join(name))?;
     file.try_lock().map(|()| file).map_err(|error| match error {
         TryLockError::WouldBlock => io::ErrorKind::WouldBlock.into(),
