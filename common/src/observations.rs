@@ -10,7 +10,7 @@ use crate::table::{Column, Row, TableError, TableReader, TableWriter};
 use crate::time::Time;
 
 /// The last two are only in a server's exports.
-const HEADER: [&str; 16] = [
+const HEADER: [&str; 17] = [
     "time_s",
     "node",
     "kind",
@@ -25,6 +25,7 @@ const HEADER: [&str; 16] = [
     "confidence",
     "time_sigma_s",
     "event",
+    "held",
     "step_s",
     "setup",
 ];
@@ -119,6 +120,7 @@ impl<S> Gathered<S> {
             confidence,
             time_sigma,
             event,
+            held,
             ..,
         ] = columns;
         let (time, node) = (row.required(time, Row::time)?, row.required(node, Row::text)?);
@@ -129,6 +131,7 @@ impl<S> Gathered<S> {
                 sigma_deg: row.number(sigma)?,
                 elevation_sigma_deg: row.number(elevation_sigma)?,
                 axis: row.number(axis)?.map(Azimuth::from_degrees),
+                is_held: row.count(held)?.is_some_and(|held| held > 0),
             }),
             None => None,
         };
@@ -167,9 +170,11 @@ impl<S> Gathered<S> {
             Content::Onset(_) => (2, 0),
             Content::Labels { sound, .. } => (3, *sound),
         };
-        self.reports.sort_by(|(_, a), (_, b)| {
-            a.time.cmp(&b.time).then_with(|| a.node.cmp(&b.node)).then(rank(a).cmp(&rank(b)))
-        });
+        // Rows are usually in order of time already, and then this moves nothing and needs no memory.
+        self.reports.sort_by_key(|(_, report)| report.time);
+        for together in self.reports.chunk_by_mut(|(_, a), (_, b)| a.time == b.time) {
+            together.sort_by(|(_, a), (_, b)| a.node.cmp(&b.node).then(rank(a).cmp(&rank(b))));
+        }
         self.reports.dedup_by(|next, last| absorb(last, next));
         for (_, report) in &mut self.reports {
             if let Content::Bearings(bearings) = &mut report.content {
@@ -316,7 +321,8 @@ impl Line<'_> {
         table.value(sound.id).text(sound.label.as_ref().map(|label| &*label.name));
         number(table, sound.label.as_ref().map(|label| label.confidence), 3);
         number(table, onset.and_then(|onset| onset.time_sigma_s), 9);
-        table.text(onset.and_then(|onset| onset.event.as_deref()))
+        table.text(onset.and_then(|onset| onset.event.as_deref()));
+        table.value(direction.is_some_and(|it| it.is_held).then_some(1))
     }
 }
 
@@ -326,14 +332,14 @@ mod tests {
     use proptest::prelude::*;
 
     const ROWS: [&str; 8] = [
-        "0.000,a,listening,,,,,,,,,,,",
-        "0.200,a,bearing,10,5,1.5,4,,-30,7,,,,",
-        "0.200,a,bearing,200.25,,,,90,,,dog,0.5,,",
-        "0.200,b,bearing,30,,,,,,,,,,",
-        "0.312500,b,onset,,,,,,-3,2,,,0.0001,shot",
-        "1.000,a,label,,,,,,,7,bird,0.75,,",
-        "2.000,a,offline,,,,,,,,,,,",
-        "2.000,a,listening,,,,,,,,,,,",
+        "0.000,a,listening,,,,,,,,,,,,",
+        "0.200,a,bearing,10,5,1.5,4,,-30,7,,,,,",
+        "0.200,a,bearing,200.25,,,,90,,,dog,0.5,,,",
+        "0.200,b,bearing,30,,,,,,,,,,,1",
+        "0.312500,b,onset,,,,,,-3,2,,,0.0001,shot,",
+        "1.000,a,label,,,,,,,7,bird,0.75,,,",
+        "2.000,a,offline,,,,,,,,,,,,",
+        "2.000,a,listening,,,,,,,,,,,,",
     ];
 
     fn read(text: String) -> (Vec<Report>, Vec<String>) {

@@ -59,6 +59,8 @@ pub struct Direction {
     pub elevation_sigma_deg: Option<f64>,
     /// The line of a linear array: the source may as well be on its other side.
     pub axis: Option<Azimuth>,
+    /// Whether the node did not hear the sound this time, and only holds on to its direction.
+    pub is_held: bool,
 }
 
 /// What is known of a sound besides its direction.

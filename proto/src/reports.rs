@@ -31,6 +31,7 @@ impl From<Direction> for v1::Direction {
             sigma_deg: narrow(direction.sigma_deg),
             elevation_sigma_deg: narrow(direction.elevation_sigma_deg),
             axis_deg: narrow(direction.axis.map(Azimuth::degrees)),
+            held: direction.is_held,
         }
     }
 }
@@ -46,6 +47,7 @@ impl From<v1::Direction> for Direction {
             sigma_deg: direction.sigma_deg.map(f64::from),
             elevation_sigma_deg: direction.elevation_sigma_deg.map(f64::from),
             axis: direction.axis_deg.map(azimuth),
+            is_held: direction.held,
         }
     }
 }
@@ -190,6 +192,7 @@ mod tests {
             sigma_deg: Some(1.5),
             elevation_sigma_deg: Some(4.0),
             axis: Some(Azimuth::from_degrees(90.0)),
+            is_held: true,
         };
         let label = Label { name: "dog".into(), confidence: 0.75 };
         let sound = Sound { id: Some(7), level_db: Some(-30.5), label: Some(label.clone()) };

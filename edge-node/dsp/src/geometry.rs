@@ -329,6 +329,7 @@ impl Geometry {
             sigma_deg: Some((sigma_rad(around, 0.0) / level).to_degrees().min(180.0)),
             elevation_sigma_deg: elevation_rad.map(|(_, sigma)| sigma.to_degrees().min(90.0)),
             axis: self.mirror_axis(),
+            is_held: false,
         }
     }
 }

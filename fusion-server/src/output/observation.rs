@@ -28,6 +28,7 @@ pub(crate) fn observation_lines(observation: v1::Observation) -> anyhow::Result<
             "confidence": short(sound.label.as_ref().map(|label| label.confidence), 3),
             "time_sigma_s": short(onset.and_then(|onset| onset.time_sigma_s), 9),
             "event": onset.and_then(|onset| onset.event.as_deref()),
+            "held": direction.is_some_and(|it| it.is_held).then_some(1),
         })
     };
     Ok(lines(&report.content).into_iter().map(object).collect())

@@ -6,7 +6,7 @@
 mod course;
 mod credit;
 
-use tyto_common::report::{Bearing, REPORT_PERIOD, Sound};
+use tyto_common::report::{Bearing, Direction, REPORT_PERIOD, Sound};
 
 use self::course::Course;
 use self::credit::credit;
@@ -55,8 +55,8 @@ const MERGE_SHARE: f64 = 0.6;
 const SHADOW: f64 = 0.21;
 /// What the evidence so far counts against a new candidate's credit, in the level.
 const LEVEL_INERTIA: f64 = 0.15;
-/// What errors in the microphones' places and phases leave of any bearing: about half a degree.
-const LEAST_SIGMA: f64 = 0.007;
+/// What errors in the microphones' places and phases leave of any bearing: about a fifth of a degree.
+const LEAST_SIGMA: f64 = 0.0036;
 
 /// One direction.
 struct Followed {
@@ -205,7 +205,10 @@ impl Follower {
     /// The sources outside the `masks`. Their least sigma grows by `widening`, for microphones that are left out.
     pub(crate) fn bearings(&self, geometry: &Geometry, masks: &[Sector], widening: f64) -> Vec<Bearing> {
         let bearing = |Followed { id, course, power, .. }: &Followed| Bearing {
-            direction: geometry.direction(course.slowness(), course.stale_sigma().hypot(LEAST_SIGMA * widening)),
+            direction: Direction {
+                is_held: course.unfed_s > 0.0,
+                ..geometry.direction(course.slowness(), course.stale_sigma().hypot(LEAST_SIGMA * widening))
+            },
             sound: Sound { id: *id, level_db: Some(10.0 * power.max(TINY.into()).log10()), label: None },
         };
         let sources = self.followed.iter().filter(|followed| followed.reported).map(bearing);

@@ -85,6 +85,7 @@ fn a_source_keeps_its_number_through_a_pause_and_is_let_go_in_it() {
         .wave([45.0, 0.0], |time_s, noise| if (2.0..5.0).contains(&time_s) { 0.0 } else { 0.03 * noise })
         .hear();
     assert_holds(&reports[14..23], &[], 0.0);
+    assert!(!reports[5][0].direction.is_held && reports[11..23].iter().flatten().all(|it| it.direction.is_held));
     assert_eq!((reports[5][0].sound.id, last(&reports).sound.id), (Some(1), Some(1)));
 }
 
