@@ -8,18 +8,20 @@ use crate::filter::Forecast;
 use crate::lanes::Lanes;
 
 /// The shares of bearings whose angle or level is far off, and by how much.
-const WILD_ANGLE_SHARE: f32 = 0.025;
+const WILD_ANGLE_SHARE: f32 = 0.016;
 const WILD_ANGLE_SCALE: f32 = 4.0;
-const WILD_LEVEL_SHARE: f32 = 0.01;
-const WILD_LEVEL_DB: f32 = 15.0;
+const WILD_LEVEL_SHARE: f32 = 0.014;
+const WILD_LEVEL_DB: f32 = 18.0;
 /// What is added to the first at a node that follows sounds over time, since that lags and holds on to them.
-const SMOOTH_WILD_SHARE: f32 = 0.25;
+const SMOOTH_WILD_SHARE: f32 = 0.22;
+/// What is added there to the share of wild levels, since they lag a sound that swells or dies away.
+const SMOOTH_WILD_LEVEL_SHARE: f32 = 0.13;
 /// The width of the step from unheard to heard.
 const FADE_DB: f32 = 2.0;
 /// The chance that a louder sound within the nodes' resolution hides a source.
 const MASKING: f32 = 0.99;
 /// It is less by this at a node that follows sounds over time, which can hold two that it could not find apart.
-const SMOOTH_UNMASKING: f32 = 0.3;
+const SMOOTH_UNMASKING: f32 = 0.28;
 pub(crate) const RESOLUTION_RAD: f32 = 0.175;
 /// The edge of that is blurred by this many times the louder bearing's variance.
 const MASK_BLUR: f32 = 1.3;
@@ -164,10 +166,11 @@ impl Ear {
         let residual = [(ray.angle_rad - forecast.angle_rad).wrapped(), level_db - forecast.level_db];
         let (wild_rad2, wild_db2) = (ray.var_rad2 * WILD_ANGLE_SCALE * WILD_ANGLE_SCALE, WILD_LEVEL_DB * WILD_LEVEL_DB);
         let wild_share = WILD_ANGLE_SHARE + SMOOTH_WILD_SHARE * self.smoothness;
-        let usual = 1.0 - wild_share - WILD_LEVEL_SHARE;
+        let wild_level_share = WILD_LEVEL_SHARE + SMOOTH_WILD_LEVEL_SHARE * self.smoothness;
+        let usual = 1.0 - wild_share - wild_level_share;
         let sum = gaussian(forecast, residual, [ray.var_rad2, self.var_level_db2], usual)
             + gaussian(forecast, residual, [wild_rad2, self.var_level_db2], wild_share)
-            + gaussian(forecast, residual, [ray.var_rad2, self.var_level_db2 + wild_db2], WILD_LEVEL_SHARE);
+            + gaussian(forecast, residual, [ray.var_rad2, self.var_level_db2 + wild_db2], wild_level_share);
         sum.affine(self.chance(level_db), 0.0)
     }
 }

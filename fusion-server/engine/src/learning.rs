@@ -6,6 +6,7 @@ use std::f32::consts::TAU;
 
 use crate::agility::TurnRate;
 use crate::evidence::{Ear, Ray};
+use crate::swing::Swings;
 
 /// A weighted mean that forgets.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,7 +46,7 @@ const GAIN_SD_DB: f32 = 1.5;
 const GAIN_MEMORY: f32 = 100.0;
 /// False bearings per report: at first and at least. Their level lies about this far above the quietest.
 const CLUTTER_PRIOR: f32 = 0.5;
-const CLUTTER_FLOOR: f32 = 0.15;
+const CLUTTER_FLOOR: f32 = 0.21;
 const CLUTTER_LEVEL_DB: f32 = 5.0;
 /// The chance that a loud source is in a report: at first and at most.
 const CEILING_PRIOR: f32 = 0.9;
@@ -57,7 +58,7 @@ const THRESHOLD_NODE_SD_DB: f32 = 1.0;
 const QUIET_ABOVE_DB: f32 = 4.0;
 /// The scatter of levels: at first and at least.
 const LEVEL_SD_DB: f32 = 3.0;
-const LEVEL_LEAST_DB: f32 = 2.7;
+const LEVEL_LEAST_DB: f32 = 1.9;
 /// The least factor on the variances that nodes state, and the bearings that its prior is worth.
 const SIGMA_LEAST: f32 = 1.0;
 const SIGMA_WEIGHT: f32 = 50.0;
@@ -92,6 +93,7 @@ pub(crate) struct SiteLore {
     /// A steady bias alone makes errors persist but not smooth, and sigmas that are too wide do neither.
     pub smoothness: f32,
     pub turns: TurnRate,
+    pub swings: Swings,
 }
 
 /// What holds for one node.

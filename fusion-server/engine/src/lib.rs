@@ -21,8 +21,10 @@ mod network;
 mod notice;
 mod ranging;
 mod sensor;
+mod sharpness;
 mod source;
 mod survey;
+mod swing;
 mod tracker;
 mod update;
 

@@ -20,18 +20,18 @@ const CHANCE_STRENGTH: f32 = 0.15;
 const LONE_WEIGHT: f32 = 0.5;
 /// How far its direction and level may wander.
 const LONE_WIDTH_RAD: f32 = 0.04;
-const LONE_LEVEL_DB: f32 = 4.0;
+const LONE_LEVEL_DB: f32 = 3.0;
 /// The strengths at which it is forgotten and shown.
 const FORGOTTEN: f32 = 0.05;
 const SHOWN: f32 = 0.45;
 /// The least share of the way that it moves towards each new bearing.
-const FOLLOWING: f32 = 0.25;
+const FOLLOWING: f32 = 0.21;
 /// Where it rests is averaged over this many bearings.
-const REST_MEMORY: f32 = 40.0;
+const REST_MEMORY: f32 = 50.0;
 /// The scatter of its levels.
 const REST_LEVEL_DB: f32 = 3.0;
 /// The strength from which a track heard beside it becomes a stranger.
-const MEET_STRENGTH: f32 = 0.35;
+const MEET_STRENGTH: f32 = 0.64;
 /// It remembers no more strangers than this.
 const MOST_STRANGERS: usize = 8;
 /// No node keeps more than this many.

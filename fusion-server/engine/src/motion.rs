@@ -33,26 +33,26 @@ const ACCELERATING: Lanes = by_model(0.0, 0.0, 0.0, 0.0, 0.0, 1.0);
 const SIDE: Lanes = Lanes([0.0, 0.0, 0.0, 1.0, -1.0, 1.0, -1.0, 0.0]);
 
 /// How often per second a source leaves each model.
-const LEAVE_STILL: f32 = 0.043;
-const LEAVE_STRAIGHT: f32 = 0.065;
-const LEAVE_CURVE: f32 = 0.082;
-const LEAVE_WIDE: f32 = 0.11;
-const LEAVE_TIGHT: f32 = 0.35;
+const LEAVE_STILL: f32 = 0.031;
+const LEAVE_STRAIGHT: f32 = 0.055;
+const LEAVE_CURVE: f32 = 0.11;
+const LEAVE_WIDE: f32 = 0.17;
+const LEAVE_TIGHT: f32 = 0.26;
 const LEAVE_ACCEL: f32 = 0.3;
 /// The odds of entering each model, against going straight.
-const ENTER_STILL: f32 = 0.03;
+const ENTER_STILL: f32 = 0.036;
 const ENTER_CURVE: f32 = 0.7;
 const ENTER_WIDE: f32 = 0.39;
 const ENTER_TIGHT: f32 = 0.21;
 const ENTER_ACCEL: f32 = 0.04;
 /// The rates of wide and tight turns, and their spread as a share.
-const WIDE_RAD_S: f32 = 0.33;
-const TIGHT_RAD_S: f32 = 0.55;
+const WIDE_RAD_S: f32 = 0.25;
+const TIGHT_RAD_S: f32 = 0.49;
 const TURN_SPREAD: f32 = 0.28;
 /// The spread of a gentle curve's turn rate, and of the relative change of speed per second in curves and turns.
 const CURVE_RAD_S: f32 = 0.015;
-const CURVE_SURGE: f32 = 0.007;
-const TURN_SURGE: f32 = 0.028;
+const CURVE_SURGE: f32 = 0.0059;
+const TURN_SURGE: f32 = 0.019;
 /// The spread of a constant acceleration: this, plus a share of the speed per second.
 const ACCEL_MPS2: f32 = 0.31;
 const ACCEL_SHARE: f32 = 0.082;
@@ -62,17 +62,16 @@ const STOP_SPEED_MPS: f32 = 2.1;
 /// The spread of the velocity with which a standing source sets off.
 const SET_OFF_MPS: f32 = 0.64;
 /// The variance that a velocity gains per second, as a share of the squared speed, which has a floor.
-const STRAIGHT_NOISE: f32 = 4e-05;
+const STRAIGHT_NOISE: f32 = 3.2e-05;
 const TURN_NOISE: f32 = 0.0013;
 const SLOWEST_MPS: f32 = 0.48;
 /// The same for the rate of climb, which dies away over a time.
-const CLIMB_NOISE: f32 = 5e-4;
+const CLIMB_NOISE: f32 = 3.7e-4;
 const CLIMB_MEMORY_S: f32 = 5.0;
-/// The variance that the position and the level gain per second.
+/// The variance that the position gains per second.
 const SWAY_M2_S: f32 = 0.002;
-const LEVEL_DRIFT_DB2_S: f32 = 0.004;
 /// A new source's speeds: a walk, a share of its range per second, and flight.
-const WALK_MPS: f32 = 0.85;
+const WALK_MPS: f32 = 0.72;
 const BIRTH_SPEED_SHARE: f32 = 0.016;
 const FLIGHT_MPS: f32 = 25.0;
 /// The weight of a new source standing still, and the range from which it is as likely to fly.
@@ -250,15 +249,15 @@ fn climb(state: &mut State, step_s: f32) {
     state[Z] += state[VZ] * step_s;
 }
 
-/// The variance that each entry gains in a step, for a source of this mean square speed.
+/// The variance that each entry gains in a step, for a source of this mean square speed and swing of level.
 #[inline(always)]
-pub(crate) fn noise(speed_squared: Lanes, step_s: f32) -> State {
+pub(crate) fn noise(speed_squared: Lanes, swing_db2_s: f32, step_s: f32) -> State {
     let scale = (speed_squared + SLOWEST_MPS * SLOWEST_MPS) * step_s;
     let mut noise = [Lanes::ZERO; SIZE];
     noise[X..=Z].fill((SWAY_M2_S * step_s).into());
     noise[VX..=VY].fill(scale * by_model(0.0, STRAIGHT_NOISE, STRAIGHT_NOISE, TURN_NOISE, TURN_NOISE, TURN_NOISE));
     noise[VZ] = scale * MOVING * CLIMB_NOISE;
-    noise[LEVEL] = (LEVEL_DRIFT_DB2_S * step_s).into();
+    noise[LEVEL] = (swing_db2_s * step_s).into();
     noise
 }
 

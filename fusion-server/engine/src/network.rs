@@ -12,6 +12,8 @@ use crate::survey::Survey;
 
 /// A node's bearings are crossed with those of this many others.
 const NEIGHBOURS: usize = 8;
+/// With no more of them listening than this, every chance of a new source has to be tried.
+const FEW_NEIGHBOURS: f32 = 3.0;
 /// The spacing of a node that stands alone.
 const LONE_SPACING_M: f32 = 50.0;
 
@@ -68,6 +70,15 @@ impl Network {
         self.survey.renumber(&kept, nodes.len());
         (self.sensors, self.layout) = (sensors, layout);
         kept
+    }
+
+    /// Sets how many times more each node asks of a new source. Among many nodes, some hear a real one clear of the
+    /// tracks, while the crossings that mean nothing grow with the square of their number.
+    pub(crate) fn count_witnesses(&mut self) {
+        for node in 0..self.sensors.len() {
+            let witnesses = self.sensors[node].neighbours.iter().filter(|&&other| self.sensors[other].has_a_say());
+            self.sensors[node].choosiness = (witnesses.count() as f32 / FEW_NEIGHBOURS).max(1.0).powi(2);
+        }
     }
 
     /// Fits the reference range to the layout. Sources' levels hold only for the old one.

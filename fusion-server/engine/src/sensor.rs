@@ -9,11 +9,12 @@ use crate::compass::Compass;
 use crate::evidence::Ray;
 use crate::learning::{NodeLore, SiteLore};
 use crate::lone::Lones;
+use crate::sharpness::Sharpness;
 
 /// The sigma of a bearing that states none.
 const USUAL_SIGMA_DEG: f64 = 3.0;
 /// No bearing is taken to be better than this.
-const LEAST_SIGMA_DEG: f32 = 0.5;
+const LEAST_SIGMA_DEG: f32 = 0.37;
 /// A node's labels are kept for this many of its latest sounds.
 const MOST_SOUNDS: usize = 32;
 
@@ -42,6 +43,8 @@ pub(crate) struct Sensor {
     /// The usual distance to its neighbours.
     pub spacing_m: f32,
     pub neighbours: Vec<usize>,
+    /// See [`crate::network::Network::count_witnesses`].
+    pub choosiness: f32,
     pub cadence: Cadence,
     pub compass: Compass,
     pub lore: NodeLore,
@@ -51,6 +54,7 @@ pub(crate) struct Sensor {
     /// The sources that it may hear in this step, and which of each one's links leads here.
     pub sources: Vec<(usize, usize)>,
     sounds: Vec<(u64, Vec<Label>)>,
+    sharpness: Sharpness,
 }
 
 /// A direction that may start a track.
@@ -58,11 +62,15 @@ pub(crate) struct Sensor {
 pub(crate) struct Spare {
     pub time: Time,
     pub ray: Ray,
+    /// Its direction as a unit vector.
+    pub along: [f32; 2],
     pub elevation: Option<Ray>,
     /// The probability that no source explains it.
     pub free: f32,
     /// The density of false bearings there.
     pub clutter: f32,
+    /// Whether the node has been hearing something there that no track explains.
+    pub is_repeated: bool,
     pub tried: bool,
 }
 
@@ -72,6 +80,7 @@ impl Sensor {
             node,
             spacing_m: 0.0,
             neighbours: Vec::new(),
+            choosiness: 1.0,
             cadence: Cadence::default(),
             compass: Compass::default(),
             lore: NodeLore::default(),
@@ -79,7 +88,13 @@ impl Sensor {
             spares: Vec::new(),
             sources: Vec::new(),
             sounds: Vec::new(),
+            sharpness: Sharpness::default(),
         }
+    }
+
+    /// Whether its bearings and its silence count.
+    pub(crate) fn has_a_say(&self) -> bool {
+        self.cadence.is_listening() && !self.compass.is_turned()
     }
 
     /// Its place as seen from `origin_m`.
@@ -98,7 +113,7 @@ impl Sensor {
 
     /// Turns a bearing into the site's frame, and takes out the node's known errors.
     pub(crate) fn place(
-        &self,
+        &mut self,
         Bearing { direction, sound }: &Bearing,
         site: &SiteLore,
         heading_error_rad: f32,
@@ -106,11 +121,17 @@ impl Sensor {
         let heading = self.node.heading.unwrap_or_default();
         let variance = |sigma_deg: Option<f64>| {
             let sigma_deg = sigma_deg.unwrap_or(USUAL_SIGMA_DEG) as f32;
-            sigma_deg.max(LEAST_SIGMA_DEG).to_radians().powi(2) * self.lore.sigma_scale(site)
+            sigma_deg.max(LEAST_SIGMA_DEG).to_radians().powi(2)
         };
+        let (scale, stated_rad2) = (self.lore.sigma_scale(site), variance(direction.sigma_deg));
+        let var_rad2 = sound
+            .level_db
+            .filter(|_| !direction.is_held)
+            .map_or(stated_rad2, |level_db| self.sharpness.steadied(stated_rad2, level_db as f32))
+            .max(variance(Some(0.0)));
         let ray = Ray {
             angle_rad: heading.site_angle_rad(direction.azimuth) as f32 - heading_error_rad,
-            var_rad2: variance(direction.sigma_deg),
+            var_rad2: var_rad2 * scale,
             level_db: sound.level_db.map(|level_db| level_db as f32 - self.lore.gain_db()),
         };
         let mirrored = direction.axis.map(|axis| Ray {
@@ -119,7 +140,7 @@ impl Sensor {
         });
         let elevation = direction.elevation_deg.map(|elevation_deg| Ray {
             angle_rad: elevation_deg.to_radians() as f32,
-            var_rad2: variance(direction.elevation_sigma_deg.or(direction.sigma_deg)),
+            var_rad2: variance(direction.elevation_sigma_deg.or(direction.sigma_deg)) * scale,
             level_db: None,
         });
         let named = self.sounds.iter().find(|known| Some(known.0) == sound.id);

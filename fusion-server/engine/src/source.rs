@@ -13,6 +13,7 @@ use crate::learning::Mean;
 use crate::motion::{LEVEL, VX, VY, VZ, X, Y, Z};
 use crate::network::Network;
 use crate::survey::Sighting;
+use crate::swing::Swing;
 
 /// Odds stop here, so that a source that goes away can be given up.
 const MOST_ODDS: f32 = 1e5;
@@ -20,10 +21,10 @@ const MOST_ODDS: f32 = 1e5;
 const ASKEW_SHARE: f32 = 0.3;
 /// A filter's variance is multiplied by this for what its models leave out, and by more where errors persist.
 const WIDENING: f32 = 1.15;
-const PERSISTENCE_WIDENING: f32 = 3.0;
+const PERSISTENCE_WIDENING: f32 = 7.4;
 /// A position's spread, as a share of the nodes' spacing, within which it is confirmed, shown and kept.
 const CONFIRM_SPREAD: f32 = 0.13;
-const SHOWN_SPREAD: f32 = 0.22;
+const SHOWN_SPREAD: f32 = 0.18;
 const LOST_SPREAD: f32 = 0.6;
 /// Two tracks move as one within this share of the spacing, if their velocities agree to a share of the speed
 /// or to a squared distance in standard deviations.
@@ -31,12 +32,12 @@ const TWIN_RAD: f32 = 0.04;
 const TWIN_SPEED_SHARE: f32 = 0.3;
 const TWIN_DISTANCE: f32 = 3.0;
 /// The odds at which a source on trial is dropped or confirmed, and a track is shown or lost.
-const DROPPED_ODDS: f32 = 3e-5;
-const CONFIRM_ODDS: f32 = 3.0;
+const DROPPED_ODDS: f32 = 2e-4;
+const CONFIRM_ODDS: f32 = 2.4;
 const SHOWN_ODDS: f32 = 1.0;
 const LOST_ODDS: f32 = 1e-3;
 /// One report multiplies a track's odds by no more than this, so that one node cannot outvote the rest.
-const MOST_RATIO: f32 = 5.0;
+const MOST_RATIO: f32 = 7.9;
 /// The [`Source::backing`] that confirms a source, and that keeps a proven track shown, which may well be masked.
 const CONFIRM_BACKING: f32 = 3.0;
 const SHOWN_BACKING: f32 = -3.0;
@@ -44,28 +45,31 @@ const SHOWN_BACKING: f32 = -3.0;
 const PROVEN_BACKING: f32 = 15.0;
 const UNPROVEN_BACKING: f32 = 6.0;
 /// Evidence fades over this time.
-const BACKING_MEMORY_S: f32 = 4.0;
+const BACKING_MEMORY_S: f32 = 3.5;
 /// Where nodes repeat their errors, reports are not independent, and up to this much more is needed.
-const PERSISTENT_BACKING: f32 = 9.0;
-/// A source that has no backing by this age is dropped.
+const PERSISTENT_BACKING: f32 = 3.3;
+/// Between these ages, the backing that a source on trial needs grows from none to what confirms it.
+const GRACE_S: f32 = 1.0;
 const TRIAL_S: f32 = 2.0;
 /// How often per second a steady source and a caller fall silent, and a silent one starts again.
 const STEADY_STOPS: f32 = 0.015;
 const CALLER_STOPS: f32 = 0.4;
-const RESUMES: f32 = 0.3;
+const RESUMES: f32 = 0.23;
 /// A silence longer than this is a pause. A source that has sounded for less than a burst may be a caller.
 const PAUSE_S: f32 = 1.5;
 const BURST_S: f32 = 4.5;
+/// One that has sounded for this long is steady, whatever it did before.
+const LONG_BURST_S: f32 = 13.5;
 /// How long a silent track is shown coasting: a steady one, one whose silence is beyond doubt, and a caller, which
 /// needs this much backing.
 const STEADY_PATIENCE_S: f32 = 0.7;
 const SURE_PATIENCE_S: f32 = 0.3;
 const CALLER_PATIENCE_S: f32 = 6.5;
-const CALLER_BACKING: f32 = 8.0;
+const CALLER_BACKING: f32 = 9.4;
 /// How long a hidden track keeps its id.
 const MEMORY_S: f32 = 12.0;
 /// A track is weighed against nodes at which it is up to this much too quiet to hear.
-const REACH_MARGIN_DB: f32 = 5.0;
+const REACH_MARGIN_DB: f32 = 4.0;
 /// The site's scatter of levels counts as this many of a source's own.
 const LEVEL_WEIGHT: f32 = 30.0;
 /// A source is weighed against at least and at most this many nodes.
@@ -73,10 +77,10 @@ const LINKS: (usize, usize) = (4, 48);
 /// A source's nodes are looked up again after this many steps.
 const RELINK_STEPS: u32 = 5;
 /// An echo bends a node's bearings alike until the source has moved by this angle, or for this many sightings.
-const BIAS_RAD: f32 = 0.2;
+const BIAS_RAD: f32 = 0.27;
 const MOST_REPEATS: f32 = 30.0;
 /// The variance of that bias over that of a sighting, where nodes smooth their bearings.
-const BIAS_SHARE: f32 = 10.0;
+const BIAS_SHARE: f32 = 17.0;
 /// Only this many of the nearest nodes' headings are checked against a source.
 const MOST_SIGHTINGS: usize = 8;
 
@@ -124,11 +128,12 @@ pub(crate) struct Source {
     pub history: Option<Box<History>>,
     /// What says that it has fallen silent.
     pub hush: Hush,
+    pub swing: Swing,
     course: Course,
     /// Whether it has been well backed since it last fell silent.
     is_proven: bool,
-    /// Whether it has paused after a short burst.
-    has_called: bool,
+    /// Whether it has paused after a short burst, or else after a very long one, whichever came last.
+    has_called: Option<bool>,
     steps: u32,
     /// How long it has been silent, or has been sounding since its last pause.
     silent_s: f32,
@@ -166,9 +171,10 @@ impl Source {
             twinned_s: 0.0,
             history: None,
             hush: Hush::default(),
+            swing: Swing::default(),
             course: Course::default(),
             is_proven: false,
-            has_called: false,
+            has_called: None,
             steps: 0,
             silent_s: 0.0,
             burst_s: 0.0,
@@ -208,7 +214,10 @@ impl Source {
     }
 
     fn is_caller(&self) -> bool {
-        self.burst_s < BURST_S || self.has_called && self.burst_s < 3.0 * BURST_S
+        match self.has_called {
+            None => self.burst_s < BURST_S,
+            Some(has_called) => has_called && self.burst_s < LONG_BURST_S,
+        }
     }
 
     #[inline(always)]
@@ -221,7 +230,11 @@ impl Source {
         if self.is_sure() {
             self.course.follow(&self.moments, &mut network.lore.turns);
         }
-        self.belief.predict(self.course.agility(&network.lore.turns), STEP_S);
+        self.belief.predict(
+            self.course.agility(&network.lore.turns),
+            self.swing.var_db2_s(&network.lore.swings),
+            STEP_S,
+        );
         self.hush.step();
         if self.history.is_some() {
             self.note_forecast();
@@ -310,7 +323,9 @@ impl Source {
         self.is_proven |= backing > PROVEN_BACKING;
         if self.sounding > 0.5 {
             if self.silent_s > PAUSE_S {
-                self.has_called |= self.burst_s < BURST_S;
+                if !(BURST_S..LONG_BURST_S).contains(&self.burst_s) {
+                    self.has_called = Some(self.burst_s < BURST_S);
+                }
                 (self.longest_pause_s, self.burst_s) = (self.longest_pause_s.max(self.silent_s), 0.0);
             }
             self.silent_s = 0.0;
@@ -320,9 +335,10 @@ impl Source {
             self.silent_s += STEP_S;
         }
         if self.id.is_none() {
+            let due = ((self.age_s() - GRACE_S) / (TRIAL_S - GRACE_S)).min(1.0);
             return if self.odds > CONFIRM_ODDS && backing > CONFIRM_BACKING && spread < CONFIRM_SPREAD {
                 Fate::Shown
-            } else if self.odds < DROPPED_ODDS || self.age_s() > TRIAL_S && backing < CONFIRM_BACKING {
+            } else if self.odds < DROPPED_ODDS || due > 0.0 && backing < due * CONFIRM_BACKING {
                 Fate::Dropped
             } else {
                 Fate::Hidden

@@ -15,7 +15,7 @@ const SIGHTING_FLOOR_RAD: f32 = 0.005;
 const MISFIT_SCALE: f32 = 20.0;
 /// A row's own precision overstates what is known of its node by about this much, since errors that shift every track
 /// alike hardly show.
-const ENTANGLEMENT: f32 = 3.3;
+const ENTANGLEMENT: f32 = 4.5;
 /// Over-relaxed Gauss-Seidel sweeps in each solve. The next solve carries on from there.
 const SWEEPS: usize = 8;
 const RELAXATION: f32 = 1.5;

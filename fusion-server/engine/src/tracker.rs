@@ -8,12 +8,13 @@ use tyto_common::site::Node;
 use tyto_common::time::Time;
 use tyto_common::track::{LoneBearing, Track, TrackStatus};
 
+use crate::birth::Proposer;
 use crate::inbox::Entry;
 use crate::motion::{VX, VY, X, Y};
 use crate::network::Network;
 use crate::source::{Fate, Source};
 use crate::update::{Occasion, Updater};
-use crate::{Association, Ranging, STEP_S, Settings, Step, birth};
+use crate::{Association, Ranging, STEP_S, Settings, Step};
 
 /// A spare bearing waits this many of its node's periods for another to cross it.
 const SPARE_PERIODS: f32 = 1.1;
@@ -34,6 +35,7 @@ pub(crate) struct Tracker {
     association: Association,
     next_id: u64,
     updater: Updater,
+    proposer: Proposer,
     /// Whether any node has lone sounds or spare bearings.
     has_leftovers: bool,
     ranging: Ranging,
@@ -51,6 +53,7 @@ impl Tracker {
             association: settings.association,
             next_id: settings.first_id,
             updater: Updater::default(),
+            proposer: Proposer::default(),
             has_leftovers: false,
             ranging: settings.ranging.clone(),
             ranged: BTreeMap::new(),
@@ -82,10 +85,14 @@ impl Tracker {
             self.listen(node, own, step.time);
         }
         for node in 0..self.network.sensors.len() {
-            birth::propose(&mut self.network, &mut self.sources, node, step.time);
+            self.proposer.propose(&mut self.network, &mut self.sources, node, step.time);
         }
         self.review(step);
         if step.time == step.time.floor_to(SURVEY_PERIOD) {
+            // In the nodes' order, which is by neighbourhood, sources find their nodes and rivals in the processor's
+            // cache. Those on trial come last, where dropping them leaves the tracks in order.
+            self.sources.sort_by_cached_key(|source| (source.id.is_none(), source.links.first().map(|link| link.node)));
+            self.network.count_witnesses();
             self.network.survey.solve();
         }
         self.list_lones(step);
@@ -93,9 +100,11 @@ impl Tracker {
     }
 
     fn predict(&mut self) {
-        self.network.sensors.iter_mut().for_each(|sensor| sensor.sources.clear());
-        for (index, source) in self.sources.iter_mut().enumerate() {
+        for source in &mut self.sources {
             dispatch!(Level::new(), _ => source.predict(&mut self.network));
+        }
+        self.network.sensors.iter_mut().for_each(|sensor| sensor.sources.clear());
+        for (index, source) in self.sources.iter().enumerate() {
             for (at, link) in source.links.iter().enumerate() {
                 self.network.sensors[link.node].sources.push((index, at));
             }
@@ -182,7 +191,7 @@ impl Tracker {
     fn drop_copies(&mut self, fates: &mut [Fate]) {
         for index in 0..self.sources.len() {
             let source = &self.sources[index];
-            if source.is_dormant() || fates[index] == Fate::Dropped {
+            if fates[index] == Fate::Dropped || source.is_dormant() {
                 continue;
             }
             let rivals = || {

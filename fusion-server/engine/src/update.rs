@@ -27,31 +27,31 @@ const SURVEY_CLIP: f32 = 3.0;
 /// Where clutter is thinner than this, a bearing that is only partly free may well be a new source.
 const NEWCOMER_DENSITY: f32 = 0.05;
 /// The least free share of a bearing that feeds a lone sound, and that makes a spare.
-const LONE_FREE: f32 = 0.3;
-const SPARE_FREE: f32 = 0.03;
+const LONE_FREE: f32 = 0.25;
+const SPARE_FREE: f32 = 0.08;
 /// A track that took this share of a bearing was surely in the report.
 const CERTAIN_SHARE: f32 = 0.9;
 /// A bearing with another track within this angle counts for less in the survey of headings.
 const CROWD_RAD: f32 = 0.3;
-const CROWDED_WEIGHT: f32 = 0.3;
+const CROWDED_WEIGHT: f32 = 0.5;
 /// A bearing with less than this share of a source's likelihood is left out of its update.
 const LEAST_SHARE: f32 = 1e-3;
 /// The ground's echo and a tilted array bend elevations by about this much.
-const ELEVATION_BIAS_RAD: f32 = 0.05;
+const ELEVATION_BIAS_RAD: f32 = 0.044;
 
 // The next five apply as far as nodes smooth their bearings over time, as those that follow real sounds do.
 /// Sources within this angle of a bearing may be blended in it, which errs by this share of the angle between them.
-const BLEND_RAD: f32 = 0.2;
-const BLEND_SHARE: f32 = 0.4;
+const BLEND_RAD: f32 = 0.19;
+const BLEND_SHARE: f32 = 0.21;
 /// The chance that a bearing beside a proven track that went unheard is that track's after all, and starts nothing.
-const SHADE: f32 = 0.6;
+const SHADE: f32 = 0.69;
 /// A source's levels swing, and stay off for a while, so their variance counts this much more.
-const SMOOTH_LEVEL_WIDENING: f32 = 0.5;
+const SMOOTH_LEVEL_WIDENING: f32 = 0.88;
 /// The share of their weight that lone sounds lose.
-const SMOOTH_LONE_LOSS: f32 = 0.75;
+const SMOOTH_LONE_LOSS: f32 = 0.81;
 
 /// Lone sounds count this many times more against a proven track, which can do without a doubtful bearing.
-const PROVEN_CAUTION: f32 = 2.0;
+const PROVEN_CAUTION: f32 = 2.5;
 
 /// One source's part in a report.
 struct Party {
@@ -127,6 +127,8 @@ struct Taken {
 #[derive(Default)]
 pub(crate) struct Updater {
     heard: Vec<Heard>,
+    /// The directions that the node only holds on to. They repeat what is known, so no source takes them.
+    held: Vec<Ray>,
     taken: Vec<Taken>,
     parties: Vec<Party>,
     forecasts: Vec<Forecast>,
@@ -168,7 +170,7 @@ impl Updater {
         if network.sensors[at.node].compass.is_turned() {
             return;
         }
-        self.associator.settle(at.association, &mut self.claims, bearings.len());
+        self.associator.settle(at.association, &mut self.claims, self.heard.len());
         for party in 0..self.parties.len() {
             self.absorb(network, at, &mut sources[self.parties[party].source], party);
         }
@@ -176,11 +178,16 @@ impl Updater {
     }
 
     fn place(&mut self, network: &mut Network, node: usize, bearings: &[Bearing]) {
-        let sensor = &network.sensors[node];
+        let sensor = &mut network.sensors[node];
         self.heard.clear();
+        self.held.clear();
         self.taken.clear();
         for bearing in bearings {
             let heard = sensor.place(bearing, &network.lore, network.survey.error_rad(node));
+            if bearing.direction.is_held {
+                self.held.extend(heard.rays());
+                continue;
+            }
             if let Some(level_db) = heard.rays()[0].level_db {
                 network.lore.saw_level(level_db);
             }
@@ -288,7 +295,10 @@ impl Updater {
             }
         }
         let matches = &self.matches[first_claim..];
-        if !has_arrived && matches.iter().all(|found| found.ratio < 1.0) {
+        // The gaps between barks or blows say nothing against a source that has yet to prove itself.
+        let is_held = |ray: &Ray| evidence::may_mask(gist.angle_rad, gist.var_angle, ray);
+        let is_excused = !has_arrived || !source.is_proven() && self.held.iter().any(is_held);
+        if is_excused && matches.iter().all(|found| found.ratio < 1.0) {
             self.matches.truncate(first_claim);
             return self.claims.truncate(first_claim);
         }
@@ -401,6 +411,7 @@ impl Updater {
     fn keep_leftovers(&self, network: &mut Network, at: Occasion) {
         let sensor = &mut network.sensors[at.node];
         let mut false_bearings = 0.0;
+        let newcomers = NEWCOMER_DENSITY / sensor.choosiness.powi(2);
         for (heard, taken) in self.heard.iter().zip(&self.taken) {
             let [free, trackless] =
                 [taken.by_any, taken.by_tracks].map(|by| (1.0 - by).max(0.0) * (1.0 - taken.shaded));
@@ -412,11 +423,20 @@ impl Updater {
                 if trackless > LONE_FREE {
                     sensor.lones.add(ray, heard, trackless, at.time, sensor.cadence.period_s());
                 }
-                let boost = (NEWCOMER_DENSITY / taken.clutter).max(1.0);
+                let boost = (newcomers / taken.clutter).max(1.0);
                 let free = free * boost / (free * boost + 1.0 - free);
                 if free > SPARE_FREE {
-                    let (elevation, clutter) = (heard.elevation, taken.clutter);
-                    sensor.spares.push(Spare { time: at.time, ray: *ray, elevation, free, clutter, tried: false });
+                    let (elevation, clutter, (sin, cos)) = (heard.elevation, taken.clutter, ray.angle_rad.sin_cos());
+                    sensor.spares.push(Spare {
+                        time: at.time,
+                        ray: *ray,
+                        along: [cos, sin],
+                        elevation,
+                        free,
+                        clutter,
+                        is_repeated: taken.lones > 0.0,
+                        tried: false,
+                    });
                 }
             }
         }
@@ -477,6 +497,7 @@ fn learn_from_bearing(network: &mut Network, node: usize, source: &mut Source, p
     let (var_db2, fade_db) = (gist.var_level + ear.var_level_db2, ear.fade_db2(gist.var_level).sqrt());
     let unheard = 1.0 / (1.0 + ((gist.level_db - ear.threshold_db) / fade_db).min(20.0).exp());
     let residual_db = level_db - gist.level_db - var_db2 * unheard / fade_db;
+    source.swing.follow(node, residual_db / var_db2.sqrt(), &mut network.lore.swings);
     // What all nodes agree on belongs to the source, and would otherwise drift into the gains.
     source.usual_residual.add(residual_db, weight, RESIDUAL_MEMORY);
     let residual_db = residual_db - source.usual_residual.or(0.0, 0.1);

@@ -111,6 +111,66 @@ fn a_source_that_pauses_keeps_its_id() {
 }
 
 #[test]
+fn held_bearings_keep_no_track_alive() {
+    let mut reports = hear(&site(4), &[WALKER], 20);
+    for report in reports.iter_mut().filter(|report| report.time.seconds() > 15.0) {
+        let Content::Bearings(heard) = &mut report.content else { continue };
+        heard[0].direction.is_held = true;
+    }
+    let last_s = track(&site(4), &Settings::default(), &reports).last().unwrap().time.seconds();
+    assert!((15.0..16.0).contains(&last_s), "{last_s}");
+}
+
+#[test]
+fn a_source_that_is_heard_once_a_second_beside_a_steady_one_is_tracked() {
+    let mut reports = hear(&site(4), &[WALKER, CROSSER], 15);
+    for report in reports.iter_mut().filter(|report| report.time.nanos() % 1_000_000_000 != 0) {
+        let Content::Bearings(heard) = &mut report.content else { continue };
+        heard[0].direction.is_held = true;
+    }
+    let mut rows = track(&site(4), &Settings::default(), &reports);
+    rows.retain(|row| &*row.label.as_ref().unwrap().name == "dog");
+    assert!(error_m(&rows, WALKER) < 1.5);
+}
+
+#[test]
+fn nodes_that_never_report_delay_no_track() {
+    let (mut larger, reports) = (site(4), hear(&site(4), &[WALKER, CROSSER], 15));
+    let absent = |index: u32| Node {
+        name: format!("absent{index}").into(),
+        position_m: [3000.0, 60.0 * f64::from(index), 0.0],
+        ..site(1).nodes[0].clone()
+    };
+    larger.nodes.extend((0..5).map(absent));
+    let starts = |site: &Site| {
+        let rows = track(site, &Settings::default(), &reports).into_iter();
+        Vec::from_iter(rows.filter(|row| row.status == TrackStatus::Started).map(|row| row.time))
+    };
+    assert_eq!((starts(&larger).len(), starts(&larger)), (2, starts(&site(4))));
+}
+
+#[test]
+fn a_steady_source_is_not_waited_for_after_a_pause() {
+    let path: Path = |time_s| WALKER(time_s).filter(|_| time_s < 20.0 || (23.0..26.0).contains(&time_s));
+    let rows = track(&site(4), &Settings::default(), &hear(&site(4), &[path], 35));
+    assert!(rows.iter().all(|row| row.id == rows[0].id) && (25.8..27.0).contains(&rows.last().unwrap().time.seconds()));
+}
+
+#[test]
+fn a_track_follows_the_level_of_a_source_that_swells_and_fades() {
+    let (site, swing_db) = (site(4), |time: Time| 8.0 * (0.6 * time.seconds()).sin());
+    let mut reports = hear(&site, &[WALKER], 30);
+    for Report { time, content, .. } in &mut reports {
+        let Content::Bearings(heard) = content else { continue };
+        heard[0].sound.level_db = heard[0].sound.level_db.map(|level_db| level_db + swing_db(*time));
+    }
+    let rows = track(&site, &Settings::default(), &reports);
+    let off_db = |row: &Track| (row.level_db.unwrap() + 35.0 - swing_db(row.time)).abs();
+    let mean_off_db = rows.iter().map(off_db).sum::<f64>() / rows.len() as f64;
+    assert!(error_m(&rows, WALKER) < 0.7 && mean_off_db < 3.0, "{mean_off_db}");
+}
+
+#[test]
 fn a_far_source_is_given_up_before_its_last_sound_has_reached_every_node() {
     let mut site = site(4);
     site.nodes.iter_mut().for_each(|node| node.position_m = node.position_m.map(|part| 8.0 * part));

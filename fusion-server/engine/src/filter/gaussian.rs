@@ -1,5 +1,6 @@
 //! One Gaussian for each motion model, mixed as interacting multiple models (IMM).
 
+use super::covariance::{Covariance, dot, for_each_entry};
 use super::{Forecast, Moments};
 use crate::evidence::Likelihood;
 use crate::hearing::View;
@@ -17,28 +18,27 @@ const CURVATURE: f32 = 0.25;
 pub(super) struct Gaussians {
     pub(super) weight: Lanes,
     pub(super) mean: State,
-    pub(super) cov: [State; SIZE],
+    pub(super) cov: Covariance,
 }
 
 impl Gaussians {
     /// A source that was at `fix`, of unknown velocity, `age_s` ago.
     pub(super) fn new(fix: &Moments, range_m: f32, age_s: f32) -> Self {
         let (weight, var_speed) = motion::at_birth(range_m);
-        let mut belief = Self { weight, mean: [Lanes::ZERO; SIZE], cov: [[Lanes::ZERO; SIZE]; SIZE] };
+        let mut belief = Self { weight, mean: [Lanes::ZERO; SIZE], cov: Covariance::default() };
         for i in 0..SHARED {
             belief.mean[i] = fix.mean[i].into();
-            for j in 0..SHARED {
-                belief.cov[i][j] = fix.cov[i][j].into();
+            for j in 0..=i {
+                belief.cov[(i, j)] = fix.cov[i][j].into();
             }
         }
         for (place, speed) in [(X, VX), (Y, VY)] {
-            belief.cov[speed][speed] = var_speed;
-            belief.cov[place][place] += var_speed * (age_s * age_s);
-            belief.cov[place][speed] = var_speed * age_s;
-            belief.cov[speed][place] = var_speed * age_s;
+            belief.cov[(speed, speed)] = var_speed;
+            belief.cov[(place, place)] += var_speed * (age_s * age_s);
+            belief.cov[(place, speed)] = var_speed * age_s;
         }
         for (i, (mean, var)) in (SHARED..).zip(Switching::new(0.0, 1.0, 0.0).fresh) {
-            (belief.mean[i], belief.cov[i][i]) = (mean, var);
+            (belief.mean[i], belief.cov[(i, i)]) = (mean, var);
         }
         belief
     }
@@ -56,7 +56,7 @@ impl Gaussians {
             pool.mean[i] = weight.dot(self.mean[i]);
             apart[i] = self.mean[i] - pool.mean[i];
             for j in 0..=i {
-                pool.cov[i][j] = weight.dot(self.cov[i][j] + apart[i] * apart[j]);
+                pool.cov[i][j] = weight.dot(self.cov[(i, j)] + apart[i] * apart[j]);
                 pool.cov[j][i] = pool.cov[i][j];
             }
         }
@@ -82,7 +82,7 @@ impl Gaussians {
         let new = entering / self.weight;
         let old = 1.0 - new;
         let mut apart = [Lanes::ZERO; SIZE];
-        for i in 0..SIZE {
+        for_each_entry!(i, {
             let mean = if i < SHARED { pool.mean[i].into() } else { switching.fresh[i - SHARED].0 };
             apart[i] = mean - self.mean[i];
             self.mean[i] += new * apart[i];
@@ -92,52 +92,45 @@ impl Gaussians {
                     _ if i == j => switching.fresh[i - SHARED].1,
                     _ => Lanes::ZERO,
                 };
-                self.cov[i][j] = old * (self.cov[i][j] + new * apart[i] * apart[j]) + new * cov;
-                self.cov[j][i] = self.cov[i][j];
+                self.cov[(i, j)] = old * (self.cov[(i, j)] + new * apart[i] * apart[j]) + new * cov;
             }
-        }
+        });
         switching
     }
 
     #[inline(always)]
-    pub(super) fn advance(&mut self, step_s: f32) {
+    pub(super) fn advance(&mut self, swing_db2_s: f32, step_s: f32) {
         let transition = Transition::advance(&mut self.mean, step_s);
-        for row in &mut self.cov {
-            transition.carry(row);
-        }
-        for i in 0..SIZE {
-            for j in 0..i {
-                (self.cov[i][j], self.cov[j][i]) = (self.cov[j][i], self.cov[i][j]);
-            }
-        }
-        for row in &mut self.cov {
-            transition.carry(row);
-        }
-        self.add_noise(step_s);
+        self.cov.carry(
+            #[inline(always)]
+            |row| transition.carry(row),
+        );
+        self.add_noise(swing_db2_s, step_s);
     }
 
     #[inline(always)]
-    pub(super) fn add_noise(&mut self, step_s: f32) {
-        let noise = motion::noise(self.speed_squared(), step_s);
+    pub(super) fn add_noise(&mut self, swing_db2_s: f32, step_s: f32) {
+        let noise = motion::noise(self.speed_squared(), swing_db2_s, step_s);
         for (i, noise) in noise.into_iter().enumerate() {
-            self.cov[i][i] += noise;
+            self.cov[(i, i)] += noise;
         }
     }
 
     #[inline(always)]
-    pub(super) fn forecast(&self, view: &View) -> Forecast {
+    pub(super) fn forecast(&self, view: &View, forecasts: &mut Vec<Forecast>) {
         let arrival = view.arrival(&self.mean);
         let [angle, level] = view.slopes(&arrival);
         let mut cross = [[Lanes::ZERO; SIZE]; 2];
-        for (i, row) in self.cov.iter().enumerate() {
-            (cross[0][i], cross[1][i]) = (dot(row, &angle), dot(row, &level));
-        }
+        for_each_entry!(i, {
+            let row = self.cov.row(i);
+            (cross[0][i], cross[1][i]) = (dot(&row, &angle), dot(&row, &level));
+        });
         // Linearising loses a variance of the order of (spread / range) to the fourth power.
-        let spread_m2 = self.cov[X][X] + self.cov[Y][Y];
+        let spread_m2 = self.cov[(X, X)] + self.cov[(Y, Y)];
         let lost_angle = (spread_m2 / arrival.ground_m2).squared() * CURVATURE;
         let lost_level =
-            ((spread_m2 + self.cov[Z][Z]) * (2.0 * view.spreading_db) / arrival.slant_m2).squared() * CURVATURE;
-        Forecast {
+            ((spread_m2 + self.cov[(Z, Z)]) * (2.0 * view.spreading_db) / arrival.slant_m2).squared() * CURVATURE;
+        forecasts.push(Forecast {
             weight: self.weight,
             angle_rad: arrival.angle_rad,
             level_db: arrival.level_db,
@@ -145,7 +138,7 @@ impl Gaussians {
             cov: dot(&cross[0], &level),
             var_level: dot(&cross[1], &level).max(0.0) + lost_level.min(100.0),
             cross,
-        }
+        });
     }
 
     /// Matches the mean and covariance of the posterior, which follow from the first two derivatives
@@ -163,38 +156,15 @@ impl Gaussians {
         let trust = (1.0 - LEAST_LEFT) / taken.max(1.0 - LEAST_LEFT);
         let (daa, dal, dll) = (daa * trust, dal * trust, dll * trust);
         let [angle, level] = &forecast.cross;
-        for i in 0..SIZE {
+        for_each_entry!(i, {
             self.mean[i] += angle[i] * da + level[i] * dl;
             let (by_angle, by_level) = (angle[i] * daa + level[i] * dal, angle[i] * dal + level[i] * dll);
             for j in 0..=i {
-                self.cov[i][j] += by_angle * angle[j] + by_level * level[j];
-                self.cov[j][i] = self.cov[i][j];
+                self.cov[(i, j)] += by_angle * angle[j] + by_level * level[j];
             }
-        }
+        });
         let weight = self.weight * like.value.max(1e-12);
         let weight = (weight / weight.sum()).max(LEAST_WEIGHT);
         self.weight = weight / weight.sum();
     }
-}
-
-/// The lower triangular root of a covariance (Cholesky). A direction with no variance gets a column of zeros.
-pub(super) fn root(cov: &[State; SIZE]) -> [State; SIZE] {
-    let mut root = [[Lanes::ZERO; SIZE]; SIZE];
-    for j in 0..SIZE {
-        let per_pivot = 1.0 / (cov[j][j] - dot(&root[j], &root[j])).max(cov[j][j] * 1e-4).max(1e-12).sqrt();
-        let row = root[j];
-        for i in j..SIZE {
-            root[i][j] = (cov[i][j] - dot(&root[i], &row)) * per_pivot;
-        }
-    }
-    root
-}
-
-#[inline(always)]
-fn dot(a: &State, b: &State) -> Lanes {
-    let mut sum = a[0] * b[0];
-    for i in 1..SIZE {
-        sum += a[i] * b[i];
-    }
-    sum
 }

@@ -1,6 +1,7 @@
 //! What is believed of one source's state. Every filter answers the same two calls: it forecasts what
 //! a node will hear, and it takes in the likelihood of what the node did hear.
 
+mod covariance;
 mod gaussian;
 mod particle;
 mod unscented;
@@ -75,14 +76,14 @@ impl<T: Fn(&Forecast) -> Likelihood> Weigh for T {}
 pub(crate) struct Belief {
     filter: Filter,
     /// With particles, this is their summary as of the last call of [`Self::settle`].
-    gaussians: Box<Gaussians>,
+    gaussians: Gaussians,
     particles: Option<Box<Particles>>,
 }
 
 impl Belief {
     /// A source that was at `fix`, of unknown velocity, `age_s` ago.
     pub(crate) fn new(filter: Filter, fix: &Moments, range_m: f32, age_s: f32) -> Self {
-        Self { filter, gaussians: Box::new(Gaussians::new(fix, range_m, age_s)), particles: None }
+        Self { filter, gaussians: Gaussians::new(fix, range_m, age_s), particles: None }
     }
 
     /// The source has proved real, and so worth particles.
@@ -96,18 +97,18 @@ impl Belief {
     #[inline(always)]
     pub(crate) fn settle(&mut self) -> Moments {
         if let Some(particles) = &self.particles {
-            *self.gaussians = particles.summary();
+            self.gaussians = particles.summary();
         }
         self.gaussians.moments()
     }
 
     #[inline(always)]
-    pub(crate) fn predict(&mut self, agility: f32, step_s: f32) {
+    pub(crate) fn predict(&mut self, agility: f32, swing_db2_s: f32, step_s: f32) {
         let switching = self.gaussians.mix(agility, step_s);
         match (&mut self.particles, self.filter) {
-            (Some(particles), _) => particles.predict(&self.gaussians, &switching, step_s),
-            (None, Filter::Ukf) => unscented::advance(&mut self.gaussians, step_s),
-            (None, _) => self.gaussians.advance(step_s),
+            (Some(particles), _) => particles.predict(&self.gaussians, &switching, swing_db2_s, step_s),
+            (None, Filter::Ukf) => unscented::advance(&mut self.gaussians, swing_db2_s, step_s),
+            (None, _) => self.gaussians.advance(swing_db2_s, step_s),
         }
     }
 
@@ -117,7 +118,7 @@ impl Belief {
         match (&self.particles, self.filter) {
             (Some(particles), _) => particles.forecast(view, forecasts),
             (None, Filter::Ukf) => forecasts.push(unscented::forecast(&self.gaussians, view)),
-            (None, _) => forecasts.push(self.gaussians.forecast(view)),
+            (None, _) => self.gaussians.forecast(view, forecasts),
         }
     }
 

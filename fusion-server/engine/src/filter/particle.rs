@@ -8,7 +8,8 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use super::Forecast;
-use super::gaussian::{Gaussians, LEAST_WEIGHT, root};
+use super::covariance::Covariance;
+use super::gaussian::{Gaussians, LEAST_WEIGHT};
 use crate::hearing::View;
 use crate::lanes::{LANES, Lanes};
 use crate::motion::{self, SHARED, SIZE, STILL, State, Switching, Transition, VX, VY};
@@ -37,8 +38,8 @@ impl Particles {
     }
 
     /// Adds noise of this covariance, in opposite pairs so that the mean stays.
-    fn scatter(&mut self, cov: &[State; SIZE]) {
-        let root = root(cov);
+    fn scatter(&mut self, cov: &Covariance) {
+        let root = cov.root();
         let (first, second) = self.states.split_at_mut(COUNT / 2);
         for (first, second) in first.iter_mut().zip(second) {
             for (j, _) in root.iter().enumerate() {
@@ -63,8 +64,7 @@ impl Particles {
             for i in 0..SIZE {
                 apart[i] = apart[i] - sum.mean[i];
                 for j in 0..=i {
-                    sum.cov[i][j] += apart[i] * apart[j] * (weight * per_total);
-                    sum.cov[j][i] = sum.cov[i][j];
+                    sum.cov[(i, j)] += apart[i] * apart[j] * (weight * per_total);
                 }
             }
         }
@@ -117,7 +117,7 @@ impl Particles {
     }
 
     /// `mixed` is the summary after the models have traded places by `switching`.
-    pub(super) fn predict(&mut self, mixed: &Gaussians, switching: &Switching, step_s: f32) {
+    pub(super) fn predict(&mut self, mixed: &Gaussians, switching: &Switching, swing_db2_s: f32, step_s: f32) {
         self.resample(switching);
         self.weights.fill(mixed.weight.max(LEAST_WEIGHT) / COUNT as f32);
         // Resampling moves the mean by chance, and over many steps that would add up.
@@ -128,10 +128,9 @@ impl Particles {
                 *entry = mixed.mean[i] + (*entry - drawn.mean[i]) * kept;
             }
         }
-        let mut cov = mixed.cov;
-        for (i, noise) in motion::noise(mixed.speed_squared(), step_s).into_iter().enumerate() {
-            cov[i].iter_mut().for_each(|entry| *entry *= JITTER);
-            cov[i][i] += noise;
+        let mut cov = mixed.cov.scaled(JITTER);
+        for (i, noise) in motion::noise(mixed.speed_squared(), swing_db2_s, step_s).into_iter().enumerate() {
+            cov[(i, i)] += noise;
         }
         self.scatter(&cov);
         for state in &mut self.states {

@@ -1,6 +1,7 @@
 //! Carries the Gaussians through the models by sigma points: two on each column of the covariance's root.
 
 use super::Forecast;
+use super::covariance::Covariance;
 use super::gaussian::Gaussians;
 use crate::hearing::View;
 use crate::lanes::Lanes;
@@ -12,7 +13,7 @@ const WEIGHT: f32 = 0.5 / (REACH * REACH);
 
 /// Each point's offset from the mean.
 fn offsets(belief: &Gaussians) -> [State; 2 * SIZE] {
-    let root = super::gaussian::root(&belief.cov);
+    let root = belief.cov.root();
     let mut offsets = [[Lanes::ZERO; SIZE]; 2 * SIZE];
     for (i, row) in root.iter().enumerate() {
         for j in 0..=i {
@@ -31,11 +32,11 @@ fn sum(mut state: State, offset: &State) -> State {
 }
 
 /// Covariances are taken about the central point, which keeps them positive although its weight is not.
-pub(super) fn advance(belief: &mut Gaussians, step_s: f32) {
+pub(super) fn advance(belief: &mut Gaussians, swing_db2_s: f32, step_s: f32) {
     let (before, offsets) = (belief.mean, offsets(belief));
     Transition::advance(&mut belief.mean, step_s);
     let centre = belief.mean;
-    belief.cov = [[Lanes::ZERO; SIZE]; SIZE];
+    belief.cov = Covariance::default();
     for offset in &offsets {
         let mut point = sum(before, offset);
         Transition::advance(&mut point, step_s);
@@ -43,12 +44,11 @@ pub(super) fn advance(belief: &mut Gaussians, step_s: f32) {
             point[i] = point[i] - centre[i];
             belief.mean[i] += point[i] * WEIGHT;
             for j in 0..=i {
-                belief.cov[i][j] += point[i] * point[j] * WEIGHT;
-                belief.cov[j][i] = belief.cov[i][j];
+                belief.cov[(i, j)] += point[i] * point[j] * WEIGHT;
             }
         }
     }
-    belief.add_noise(step_s);
+    belief.add_noise(swing_db2_s, step_s);
 }
 
 pub(super) fn forecast(belief: &Gaussians, view: &View) -> Forecast {
