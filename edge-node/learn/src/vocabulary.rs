@@ -44,7 +44,8 @@ const fn plain(label: &'static str, classes: &'static [&'static str], threshold:
 const RULES: [Rule; 10] = [
     Rule {
         against: (&["Cap gun", "Inside, small room", "Camera", "Hands", "Finger snapping", "Clapping", "Typing",
-            "Walk, footsteps", "Knock", "Fire", "Crackle", "Thunderstorm", "Thunder"], 0.8),
+            "Walk, footsteps", "Knock", "Fire", "Crackle", "Thunderstorm", "Thunder", "Ocean", "Waves, surf",
+            "Aircraft", "Fixed-wing aircraft, airplane", "Jet engine"], 0.8),
         narrower: Some(("gunshot", &["Gunshot, gunfire", "Machine gun", "Fusillade"], 0.3)),
         // A shot from far away sounds like a firework, so fireworks cannot be left out.
         ..plain("explosion", &["Explosion", "Gunshot, gunfire", "Machine gun", "Fusillade", "Artillery fire",
@@ -54,12 +55,13 @@ const RULES: [Rule; 10] = [
         against: (&["Crying, sobbing", "Baby cry, infant cry", "Laughter", "Cat", "Meow", "Pig", "Goat", "Sheep",
             "Livestock, farm animals, working animals", "Chicken, rooster", "Crow", "Squeak", "Creak",
             "Crowing, cock-a-doodle-doo", "Domestic animals, pets", "Giggle", "Snicker", "Belly laugh", "Gasp",
-            "Breathing", "Snort"], 0.5),
+            "Breathing", "Snort", "Cheering", "Applause", "Siren", "Police car (siren)", "Power tool",
+            "Vacuum cleaner"], 0.5),
         ..plain("scream", &["Screaming", "Shout", "Yell"], 0.03)
     },
     Rule {
         against: (&["Liquid", "Drip", "Pour", "Water", "Dishes, pots, and pans", "Cutlery, silverware",
-            "Coin (dropping)", "Keys jangling", "Crunch"], 0.7),
+            "Coin (dropping)", "Keys jangling", "Crunch", "Tick", "Tick-tock", "Clock", "Chime"], 0.7),
         ..plain("glass", &["Glass", "Shatter", "Breaking"], 0.05)
     },
     plain("siren", &["Siren", "Civil defense siren", "Police car (siren)", "Ambulance (siren)",
@@ -91,6 +93,8 @@ const QUIET_GAIN: f32 = 0.15;
 /// the scores are discounted.
 const RELEASE: f32 = 0.9;
 const EXPANDED_TRUST: f32 = 0.5;
+/// Either takes the rumble out of thunder too, so this share of what first spoke against a bang still stands.
+const DOUBT_KEPT: f32 = 0.5;
 
 #[cfg(test)]
 pub(crate) fn named_classes() -> impl Iterator<Item = &'static str> {
@@ -154,11 +158,13 @@ impl Vocabulary {
         let Some(bang) = self.rules.first().filter(|bang| FAINT_BANG.contains(&bang.highest(scores)[0])) else {
             return Ok(());
         };
+        let first = scores.clone();
         for (samples, trust) in rehearings(&window.samples).into_iter().flatten() {
             let mut again = self.embedder.run(&samples)?.1;
             scale(&mut again, trust);
             if RULES[0].margin(bang.highest(&again)) > RULES[0].margin(bang.highest(scores)) {
-                bang.0[..2].iter().flatten().for_each(|&class| scores[class] = again[class]);
+                bang.0[0].iter().for_each(|&class| scores[class] = again[class]);
+                bang.0[1].iter().for_each(|&class| scores[class] = again[class].max(DOUBT_KEPT * first[class]));
             }
         }
         Ok(())

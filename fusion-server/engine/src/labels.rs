@@ -4,8 +4,9 @@ use tyto_common::report::{Label, Name};
 
 /// No more names than this are kept for one sound.
 const MOST_NAMES: usize = 6;
-/// The weight of guesses beyond which old ones fade: about half a minute of four nodes' reports.
-const MEMORY: f32 = 600.0;
+/// The weight of guesses beyond which old ones fade: about four seconds of four nodes' reports. Tracks can swap
+/// sources in a close pass, and their labels must then follow.
+const MEMORY: f32 = 80.0;
 /// The odds that a bearing is a source's, when their labels surely differ and surely agree. Classifiers
 /// are often wrong, so a label never rules a bearing out.
 const ODDS: (f32, f32) = (0.1, 3.0);

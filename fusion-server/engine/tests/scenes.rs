@@ -104,6 +104,17 @@ fn crossing_sources_keep_their_ids_and_labels() {
 }
 
 #[test]
+fn a_label_follows_within_seconds_when_the_sound_changes() {
+    let mut reports = hear(&site(4), &[WALKER], 35);
+    for report in reports.iter_mut().filter(|report| report.time.seconds() > 30.0) {
+        let Content::Bearings(heard) = &mut report.content else { continue };
+        heard[0].sound.label = Some(Label { name: "scream".into(), confidence: 0.8 });
+    }
+    let rows = track(&site(4), &Settings::default(), &reports);
+    assert!(error_m(&rows, WALKER) < 0.7 && &*rows.last().unwrap().label.as_ref().unwrap().name == "scream");
+}
+
+#[test]
 fn a_source_that_pauses_keeps_its_id() {
     let caller: Path = |time_s| WALKER(time_s).filter(|_| !(10.0..16.0).contains(&time_s));
     let rows = track(&site(4), &Settings::default(), &hear(&site(4), &[caller], 30));
