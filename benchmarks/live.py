@@ -46,11 +46,15 @@ def serving(
         yield server, text.split("gRPC on ")[1].split()[0]
 
 
+def memory_mib(pid: int, field: str) -> float:
+    """One of a running program's measures of memory."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
 def usage(pid: int) -> tuple[float, float]:
     """A running program's CPU time in seconds, and its peak memory in MiB."""
     ticks = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
-    peak_kib = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), int(peak_kib) / 1024
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), memory_mib(pid, "VmHWM")
 
 
 def follow(program: subprocess.Popen[str], lines: Arrivals) -> None:
@@ -126,22 +130,43 @@ def events(bench: Bench) -> None:
 def load(bench: Bench, nodes: int) -> None:
     """A district's traffic, with the load generator on the same machine."""
     scene = bench.bearing_scene("district", 1, nodes)
-    with serving(bench, scene) as (server, address):
+    with serving(bench, scene, "--data", bench.scratch / f"history-{nodes}") as (server, address):
         began = time.monotonic()
         result = json.loads(run(bench.sim, "load", scene, "--server", address).output)
         cpu_s, peak_mib = usage(server.pid)
         cores = cpu_s / (time.monotonic() - began)
     bench.show(f"{nodes} nodes: reports not acknowledged", result["sent"] - result["acknowledged"], at_most=0)
     bench.show(f"{nodes} nodes: 99th percentile of latency, s", result["p99_latency_s"], at_most=0.5)
+    bench.show(f"{nodes} nodes: median latency, s", result["median_latency_s"])
+    bench.show(f"{nodes} nodes: times overloaded", (bench.scratch / "serve.log").read_text().count("overloaded"))
     bench.show(f"{nodes} nodes: server's cores", cores)
     bench.show(f"{nodes} nodes: server's peak memory, MiB", peak_mib, at_most=2048)
+
+
+def soak(bench: Bench, nodes: int, minutes: int) -> None:
+    """That traffic again and again, with the server's memory read each minute."""
+    scene, resident_mib = bench.bearing_scene("district", 1, nodes), []
+    with (
+        serving(bench, scene, "--data", bench.scratch / "history") as (server, address),
+        started(bench.sim, "load", scene, "--server", address, "--repeat", minutes, log=bench.scratch / "log") as sim,
+    ):
+        for _ in range(minutes):
+            time.sleep(60)
+            resident_mib.append(memory_mib(server.pid, "VmRSS"))
+        result = json.loads(sim.communicate()[0])
+    print("MiB by minute:", *map(round, resident_mib))
+    third = minutes // 3
+    growth = max(resident_mib[-third:]) / max(resident_mib[third:-third])
+    bench.show(f"{nodes} nodes, {minutes} min: memory in the last third over the second", growth, at_most=1.05)
+    bench.show(f"{nodes} nodes, {minutes} min: not acknowledged", result["sent"] - result["acknowledged"], at_most=0)
+    bench.show(f"{nodes} nodes, {minutes} min: 99th percentile of latency, s", result["p99_latency_s"])
 
 
 def main() -> None:
     """Run the checks."""
     parser = arguments(__doc__)
-    parser.add_argument("--only", choices=["tracks", "events", "load"], help="one part")
-    parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000], help="the sizes of the load")
+    parser.add_argument("--only", choices=["tracks", "events", "load", "soak"], help="one part; soak only if named")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 3000, 5000], help="the sizes of the load")
     args = parser.parse_args()
     bench = Bench(args)
     if args.only in (None, "tracks"):
@@ -152,6 +177,8 @@ def main() -> None:
     if args.only in (None, "load") and not bench.quick:
         for nodes in args.nodes:
             load(bench, nodes)
+    if args.only == "soak":
+        soak(bench, args.nodes[-1], minutes=30)
     bench.finish()
 
 

@@ -153,6 +153,18 @@ impl Label {
 }
 
 impl Content {
+    /// Every label that it holds.
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        let (bearings, onset, labels): (&[_], _, &[_]) = match self {
+            Content::Bearings(bearings) => (bearings, None, &[]),
+            Content::Onset(onset) => (&[], Some(onset), &[]),
+            Content::Labels { labels, .. } => (&[], None, labels),
+            Content::Offline => (&[], None, &[]),
+        };
+        let sounds = bearings.iter().map(|bearing| &bearing.sound).chain(onset.map(|onset| &onset.sound));
+        sounds.flat_map(|sound| &sound.label).chain(labels)
+    }
+
     /// Names the first value that cannot be right. Everything from outside passes through here.
     ///
     /// A sigma of zero passes, since rounding makes those: whoever divides by one sets a floor.

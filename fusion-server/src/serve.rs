@@ -47,8 +47,13 @@ pub(crate) struct Args {
     weather: Option<PathBuf>,
 }
 
-#[tokio::main]
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    // One core is left to the tracker, whose every step a client waits for.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1);
+    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?.block_on(serve(args))
+}
+
+async fn serve(args: Args) -> anyhow::Result<()> {
     let mut resolved = args.site.resolve()?;
     resolved.setup.retention =
         Retention::new(args.keep_days.or(resolved.file.keep_days), args.keep_gb.or(resolved.file.keep_gb))?;

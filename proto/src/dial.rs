@@ -15,7 +15,7 @@ use tonic::{Status, Streaming};
 use tyto_common::program::read_toml;
 
 use crate::enrolment::{ENROLMENT_EXTENSION, Enrolment};
-use crate::secure::Dialler;
+use crate::secure::{Dialler, Wire};
 use crate::v1::fusion_client::FusionClient;
 use crate::v1::ingest_client::IngestClient;
 use crate::v1::{Update, WatchRequest};
@@ -116,6 +116,17 @@ impl ServerUrl {
             }
         };
         connected.map_err(|error| Status::from_error(error.into()))
+    }
+
+    /// A new connection on which nothing has been said yet.
+    pub async fn wire(&self) -> std::io::Result<Box<dyn Wire>> {
+        if let Some(dialler) = &self.0.dialler {
+            return dialler.dial().await;
+        }
+        let address = self.0.endpoint.uri().authority().map_or("", |authority| authority.as_str());
+        let stream = tokio::net::TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        Ok(Box::new(stream))
     }
 
     /// A node's own new connection.

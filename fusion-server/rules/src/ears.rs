@@ -108,9 +108,9 @@ impl Hearing {
 
     /// How far a bearing without an id is from continuing it, in degrees.
     fn gap_deg(&self, time: Time, azimuth: Azimuth) -> Option<f64> {
-        let gap_deg = wrap_deg(self.direction?.azimuth.degrees() - azimuth.degrees()).abs();
         let is_open = self.id.is_none() && !self.is_sudden && time != self.last;
-        (is_open && gap_deg < CONTINUES.0 && time.seconds_since(self.last).abs() < CONTINUES.1).then_some(gap_deg)
+        let direction = self.direction.filter(|_| is_open && time.seconds_since(self.last).abs() < CONTINUES.1)?;
+        Some(wrap_deg(direction.azimuth.degrees() - azimuth.degrees()).abs()).filter(|&gap_deg| gap_deg < CONTINUES.0)
     }
 }
 
@@ -120,6 +120,8 @@ pub(crate) struct Ear {
     pub position_m: Option<[f64; 3]>,
     pub heading: Option<Heading>,
     pub hearings: Vec<Hearing>,
+    /// When it last gave a label that a rule names.
+    pub alarmed: Option<Time>,
 }
 
 /// The compass bearing of a direction, and the other that a linear array cannot tell from it.
@@ -175,7 +177,7 @@ pub(crate) struct Ears {
 
 impl Ears {
     fn ear<'a>(all: &'a mut HashMap<Name, Ear>, name: &Name) -> &'a mut Ear {
-        let new = || Ear { name: name.clone(), position_m: None, heading: None, hearings: Vec::new() };
+        let new = || Ear { name: name.clone(), position_m: None, heading: None, hearings: Vec::new(), alarmed: None };
         all.entry(name.clone()).or_insert_with(new)
     }
 
@@ -192,8 +194,16 @@ impl Ears {
         self.all.get(node)?.position_m
     }
 
-    pub(crate) fn hear(&mut self, Report { node, time, content }: &Report, now: Time) {
+    pub(crate) fn hear(
+        &mut self,
+        Report { node, time, content }: &Report,
+        now: Time,
+        is_named: impl Fn(&Label) -> bool,
+    ) {
         let (ear, time, keys) = (Self::ear(&mut self.all, node), *time, &mut self.keys);
+        if content.labels().any(is_named) {
+            ear.alarmed = Some(now);
+        }
         match content {
             Content::Bearings(bearings) => {
                 for bearing in bearings {
@@ -221,6 +231,7 @@ impl Ears {
     pub(crate) fn forget_old(&mut self, now: Time) {
         self.all.retain(|_, ear| {
             ear.hearings.retain(|hearing| now.seconds_since(hearing.came) < KEPT_S);
+            ear.alarmed.take_if(|alarmed| now.seconds_since(*alarmed) >= KEPT_S);
             ear.position_m.is_some() || !ear.hearings.is_empty()
         });
     }

@@ -40,6 +40,9 @@ pub use zone::Zone;
 
 /// How often what has grown old is dropped.
 const TIDYING_S: f64 = 1.0;
+/// Sounds that no rule can take are judged only to tell why. That is done once in this long for each node, which is
+/// at every step for a small site, and at least as often as the second.
+const SWEEPING_S: (f64, f64) = (4e-4, 2.0);
 
 /// Names a sound from step to step.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -68,6 +71,7 @@ pub struct Sentry {
     log: Log,
     outbox: Outbox,
     tidied: Time,
+    swept: Time,
 }
 
 impl Sentry {
@@ -83,6 +87,7 @@ impl Sentry {
             log: Log::default(),
             outbox: Outbox { next_id: first_id, alerts: Vec::new() },
             tidied: Time::EARLIEST,
+            swept: Time::EARLIEST,
         }
     }
 
@@ -120,7 +125,7 @@ impl Sentry {
 
     /// Takes a report that has passed its checks, of any age and from any node.
     pub fn hear(&mut self, report: &Report, now: Time) {
-        self.ears.hear(report, now);
+        self.ears.hear(report, now, |label| self.watches.iter().any(|watch| watch.docket.rule.names(&label.name)));
     }
 
     /// Takes all the tracks of the tracker's latest step.
@@ -196,13 +201,22 @@ impl Sentry {
             self.log.forget_old();
             self.watches.iter_mut().for_each(|watch| watch.docket.forget_old(now));
         }
-        self.ears.all.values_mut().for_each(|ear| self.sources.claim(ear, now));
+        let is_sweep = self.watches.iter().any(|watch| watch.docket.rule.labels.is_empty())
+            || now.seconds_since(self.swept).abs() >= (SWEEPING_S.0 * self.ears.all.len() as f64).min(SWEEPING_S.1);
+        if is_sweep {
+            self.swept = now;
+        }
+        let mut is_due = false;
+        for ear in self.ears.all.values_mut().filter(|ear| is_sweep || ear.alarmed.is_some()) {
+            self.sources.claim(ear, now);
+            is_due = true;
+        }
 
         let (time_zone, can_place) = (&self.time_zone, self.ears.placed > 1);
         let terms = Vec::from_iter(self.watches.iter().map(|watch| (watch.docket.rule.clone(), watch.zone.clone())));
         let judges = terms.iter().map(|(rule, zone)| Judge { rule, zone: zone.as_deref(), time_zone, can_place, now });
         let judges = Vec::from_iter(judges);
-        let groups = gather(&self.ears, now, &mut self.log);
+        let groups = if is_due { gather(&self.ears, now, &mut self.log) } else { Vec::new() };
         for (key, witnesses) in &groups {
             let source = witnesses[0].hearing.source.as_ref().and_then(|id| self.sources.all.get_key_value(id));
             let (sound, mut has_alerted, mut nearest) = (Sound { source, witnesses }, false, None::<(Miss, _)>);

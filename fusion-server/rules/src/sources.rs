@@ -107,8 +107,14 @@ impl Sources {
         self.all.insert(id, Source { fix, time, level_db, velocity_mps: [0.0; 3], came: now });
     }
 
+    fn nearest_tracks(&self, node: Point) -> Vec<(&SourceId, &Source)> {
+        let near = self.tracks.nearest_neighbor_iter(node).take(NEAREST_TRACKS);
+        near.filter_map(|track| self.all.get_key_value(&SourceId::Track(track.data))).collect()
+    }
+
     /// Gives each of a node's fresh sounds the track that it points at, unless an event has it.
     pub(crate) fn claim(&self, ear: &mut Ear, now: Time) {
+        let mut near = None;
         for hearing in ear.hearings.iter_mut().filter(|hearing| hearing.is_fresh(now)) {
             let own = hearing.source.as_ref().and_then(|id| self.all.get(id));
             let aim = ear.position_m.map(|node| (flat(node), compasses_deg(ear.heading, hearing.direction)));
@@ -122,10 +128,9 @@ impl Sources {
                     || now.seconds_since(hearing.first) > TOGETHER_S && source.misfit(aim, hearing).is_some()
             };
             if !own.is_some_and(is_settled) {
-                let near = self.tracks.nearest_neighbor_iter(node).take(NEAREST_TRACKS);
-                let ids = near.map(|track| SourceId::Track(track.data));
-                let fits = ids.filter_map(|id| Some((self.all.get(&id)?.misfit(aim, hearing)?, id)));
-                hearing.source = fits.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, id)| id);
+                let near = near.get_or_insert_with(|| self.nearest_tracks(node)).iter();
+                let fits = near.filter_map(|&(id, source)| Some((source.misfit(aim, hearing)?, id)));
+                hearing.source = fits.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, id)| id.clone());
             }
         }
     }

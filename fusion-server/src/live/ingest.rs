@@ -173,6 +173,17 @@ impl Call {
         sent.map_err(|_| Status::resource_exhausted("the node does not read its acknowledgements"))
     }
 
+    /// Acknowledges all that has come. Other nodes keep the recorder busy, so that may take more than one commit.
+    async fn settle(&mut self, replies: &Replies) -> Result<(), Status> {
+        loop {
+            self.answer(replies).await?;
+            if self.link.lock().is_settled() {
+                return Ok(());
+            }
+            self.service.intake.recorder.flushed().await;
+        }
+    }
+
     async fn converse(&mut self, mut messages: Streaming<v1::NodeMessage>, replies: &Replies) -> Result<(), Status> {
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -184,8 +195,7 @@ impl Call {
                 message = messages.message(), if count < MAX_PER_TICK => {
                     let Some(message) = message? else {
                         // If the disk takes longer, the node will send those reports again.
-                        let _ = tokio::time::timeout(FLUSH_WITHIN, self.service.intake.recorder.flushed()).await;
-                        return self.answer(replies).await;
+                        return tokio::time::timeout(FLUSH_WITHIN, self.settle(replies)).await.unwrap_or(Ok(()));
                     };
                     let batch = batch_of(message)?;
                     // The rest of the queue is for acknowledgements, and for the call's last word.

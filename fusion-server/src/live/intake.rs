@@ -4,8 +4,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tyto_common::program::now;
 use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
 use tyto_common::site::{Correction, Node, Site};
 use tyto_common::time::Time;
@@ -29,6 +31,9 @@ pub(super) struct Tray {
     pub(super) air: Option<Air>,
     pub(super) reports: Vec<Report>,
     pub(super) dropped: usize,
+    /// For the tracker: how long after their step the slowest bearings came, and how many nodes are speaking.
+    pub(super) lateness: Duration,
+    pub(super) nodes: usize,
 }
 
 impl Tray {
@@ -100,6 +105,9 @@ impl Intake {
             let boot_id = sent.is_some().then_some(ledger.boot_id);
             let raw = sent.unwrap_or_else(|| v1::Report::new(0, report.time, &report.content));
             correction.apply(report);
+            if matches!(report.content, Content::Bearings(_)) {
+                tracker.lateness = tracker.lateness.max(now().since(report.time.ceil_to(REPORT_PERIOD)));
+            }
             if spans.is_news(report, report.time + MAX_LATENESS + REPORT_PERIOD < *step) {
                 tracker.add(report.clone());
                 observations.push(v1::Observation {
@@ -150,6 +158,7 @@ impl Intake {
     /// The tracker is about to run up to `time`, so what comes from now on is for the step after.
     pub(super) fn tracker_tray(&self, time: Time) -> Tray {
         let state = &mut *self.state.lock();
+        state.tracker.nodes = state.spans.len();
         let (tray, changes) = (std::mem::take(&mut state.tracker), std::mem::take(&mut state.changes));
         state.step = state.step.max(time + REPORT_PERIOD);
         if changes.iter().any(Change::alters_site) {

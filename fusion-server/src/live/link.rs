@@ -12,8 +12,8 @@ use tyto_proto::v1::{self, NodeStatus};
 use super::board::Concern;
 use super::health;
 use super::ledger::Ledger;
+use super::pace::DELAY;
 use super::recorder::Commits;
-use super::workers::DELAY;
 
 /// A node whose reports stop for this long is no longer listening.
 const STALLED: Duration = Duration::from_secs(1);
@@ -92,6 +92,11 @@ impl Link {
     pub(super) fn ledger(&mut self, boot_id: Option<u64>) -> Option<&mut Ledger> {
         let mut ledgers = [&mut self.ledger].into_iter().chain(self.earlier.iter_mut().rev());
         ledgers.find(|ledger| boot_id.is_none_or(|boot_id| ledger.boot_id == boot_id))
+    }
+
+    /// Whether every report has been acknowledged.
+    pub(super) fn is_settled(&self) -> bool {
+        self.ledger.is_settled() && self.earlier.iter().all(Ledger::is_settled)
     }
 
     /// Call it before a batch whose boot is not at hand. Without room for it, gives false.

@@ -15,6 +15,7 @@ mod intake;
 mod keeper;
 mod ledger;
 mod link;
+mod pace;
 mod recorder;
 mod spans;
 mod view;

@@ -1,7 +1,7 @@
 //! The tracker, the locator and the recorder, each on its own thread and driven by the server's clock alone.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tyto_common::geo::Anchor;
@@ -14,12 +14,10 @@ use tyto_proto::v1;
 
 use super::board::{Board, Concern};
 use super::intake::{Intake, Tray};
+use super::pace::{DELAY, Pace};
 use super::recorder::{Recorder, keep_writing};
 use crate::config::Setup;
 use crate::store::Store;
-
-/// How far the workers stay behind the clock, so that reports are in before their step.
-pub(super) const DELAY: Duration = Duration::from_millis(250);
 
 pub(super) struct Workers {
     intake: Arc<Intake>,
@@ -47,12 +45,19 @@ impl Workers {
         engine.advance(start, &mut |_| {});
         let (source, posts) = (Arc::downgrade(&intake), board.clone());
         spawn("tracker", &signal, move || {
-            each_step(&source, start, |intake, time| track(&mut engine, intake, time, &posts, anchor));
+            let mut pace = Pace::default();
+            each_step(&source, start, |intake, time| {
+                track(&mut engine, &mut pace, intake, time, &posts, anchor);
+                pace.delay()
+            });
         })?;
         let mut locator = Locator::new(&setup.site, &setup.locating);
         let (source, posts) = (Arc::downgrade(&intake), board.clone());
         spawn("locator", &signal, move || {
-            each_step(&source, start, |intake, time| locate(&mut locator, intake, time, &posts));
+            each_step(&source, start, |intake, time| {
+                locate(&mut locator, intake, time, &posts);
+                DELAY
+            });
         })?;
         let (recorder, retention, activity) =
             (Arc::downgrade(&intake.recorder), setup.retention, board.activity.clone());
@@ -79,16 +84,19 @@ fn spawn(name: &str, signal: &mpsc::Sender<()>, work: impl FnOnce() + Send + 'st
     std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
 }
 
-/// Calls `step` for each time on the grid after `done`, [`DELAY`] after it. Times that pass during a slow step come as one.
-fn each_step(intake: &Weak<Intake>, mut done: Time, mut step: impl FnMut(&Intake, Time)) {
-    std::thread::sleep(DELAY);
+/// Calls `step` for each time on the grid after `done`, as long after it as the last call asked. Times that pass during
+/// a slow step come as one.
+fn each_step(intake: &Weak<Intake>, mut done: Time, mut step: impl FnMut(&Intake, Time) -> Duration) {
+    let mut delay = DELAY;
+    std::thread::sleep(delay);
     while let Some(intake) = intake.upgrade() {
-        let behind = now() - DELAY;
+        let behind = now() - delay;
         let time = behind.floor_to(REPORT_PERIOD);
-        if time == done {
-            std::thread::sleep((time + REPORT_PERIOD).since(behind));
+        // A longer delay puts the time back by less than two steps. More than that is a clock that was set back.
+        if (done - REPORT_PERIOD..=done).contains(&time) {
+            std::thread::sleep((done + REPORT_PERIOD).since(behind));
         } else {
-            step(&intake, time);
+            delay = step(&intake, time);
             done = time;
         }
     }
@@ -100,8 +108,8 @@ fn note_losses(worker: &str, tray: &Tray) {
     }
 }
 
-fn track(engine: &mut Engine, intake: &Intake, time: Time, board: &Board, anchor: Option<Anchor>) {
-    let mut tray = intake.tracker_tray(time);
+fn track(engine: &mut Engine, pace: &mut Pace, intake: &Intake, time: Time, board: &Board, anchor: Option<Anchor>) {
+    let (mut tray, began) = (intake.tracker_tray(time), Instant::now());
     note_losses("tracker", &tray);
     if let Some(site) = &tray.site {
         engine.set_site(site);
@@ -111,7 +119,10 @@ fn track(engine: &mut Engine, intake: &Intake, time: Time, board: &Board, anchor
     }
     // As in a replay, which does not know the order in which one step's reports came.
     tray.reports.sort_by_cached_key(|report| (report.time, report.content != Content::Offline));
-    for report in tray.reports {
+    for mut report in tray.reports {
+        if !pace.uses(&report.node) {
+            report.content = Content::Offline;
+        }
         // The node's link has already named every cause for which the engine refuses a report.
         let _ = engine.push(report);
     }
@@ -134,6 +145,15 @@ fn track(engine: &mut Engine, intake: &Intake, time: Time, board: &Board, anchor
             Notice::Restored { node } => board.set_problem(node, Concern::Heading, None),
         }
     }
+    let earlier = pace.notice();
+    pace.note(tray.lateness, began.elapsed(), tray.nodes);
+    let notice = pace.notice();
+    match (&earlier, &notice) {
+        (None, Some(_)) => tracing::warn!("the server is overloaded, and leaves some nodes out of its tracks"),
+        (Some(_), None) => tracing::info!("every node is used for tracks again"),
+        _ => {}
+    }
+    board.activity.set_notice("load", notice);
 }
 
 fn locate(locator: &mut Locator, intake: &Intake, time: Time, board: &Board) {

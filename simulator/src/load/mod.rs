@@ -1,22 +1,26 @@
 //! `tyto-sim load`: plays a folder's observations to a server, one connection per node.
 
+mod call;
 mod script;
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use tokio::sync::{mpsc, oneshot};
+use anyhow::{Context, Result, ensure};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tokio::time::Instant;
+use tonic::Streaming;
 use tyto_common::program::now;
 use tyto_common::report::{Content, Name, REPORT_PERIOD};
 use tyto_common::time::Time;
-use tyto_proto::{DEFAULT_ADDRESS, ServerUrl, cause_of, v1};
+use tyto_proto::{DEFAULT_ADDRESS, ServerUrl, v1};
 
+use call::Call;
 use script::{Rows, Scripts};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -24,6 +28,10 @@ const SECOND: Duration = Duration::from_secs(1);
 const DIALLING: usize = 64;
 /// How long the server may take over the last reports.
 const PATIENCE: Duration = Duration::from_secs(10);
+const NO_ANSWER: &str = "the server does not answer";
+/// Reports leave on this grid, since waking for each alone costs more than sending it.
+const TICK: Duration = Duration::from_millis(5);
+const REPORTS_PER_CHECK: u64 = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -33,6 +41,9 @@ pub(crate) struct Arguments {
     /// The server, which must have the folder's nodes: its address on this machine, or a simulator's enrolment.
     #[arg(long, value_name = "URL", default_value = DEFAULT_ADDRESS)]
     server: ServerUrl,
+    /// Play the folder so many times, end to end.
+    #[arg(long, value_name = "TIMES", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: u32,
 }
 
 /// What became of one node's reports.
@@ -44,56 +55,52 @@ struct Tally {
     failure: Option<String>,
 }
 
-struct Call {
-    node: Name,
-    messages: mpsc::Sender<v1::NodeMessage>,
-    replies: Streaming<v1::ServerMessage>,
-}
-
-async fn dial(server: ServerUrl, node: Name, labels: Vec<String>) -> Result<Call, Status> {
-    let (messages, receiver) = mpsc::channel(1);
-    let _ = messages
-        .try_send(v1::Hello { node: node.to_string(), boot_id: rand::random(), labels, offers_clips: false }.into());
-    let replies = server.ingest().await?.stream_reports(ReceiverStream::new(receiver)).await?.into_inner();
-    Ok(Call { node, messages, replies })
-}
-
-async fn dial_all(server: &ServerUrl, nodes: &BTreeMap<Name, Rows>) -> Result<Vec<Call>> {
+async fn dial_all(server: &ServerUrl, nodes: &BTreeMap<Name, Rows>) -> Result<Vec<(Name, Call)>> {
     let (mut nodes, mut dialling, mut calls) = (nodes.iter(), JoinSet::new(), Vec::new());
     loop {
         for (node, rows) in nodes.by_ref().take(DIALLING - dialling.len()) {
-            dialling.spawn(dial(server.clone(), node.clone(), script::labels(rows)));
+            let (labels, boot_id, node) = (script::labels(rows), rand::random(), node.clone());
+            let hello = v1::Hello { node: node.to_string(), boot_id, labels, offers_clips: false };
+            let opening = tokio::time::timeout(PATIENCE, Call::open(server.clone(), hello));
+            dialling.spawn(async move { anyhow::Ok((node, opening.await.context(NO_ANSWER)??)) });
         }
         let Some(dialled) = dialling.join_next().await else { return Ok(calls) };
-        calls.push(dialled?.map_err(|status| anyhow!("after {} nodes: {}", calls.len(), cause_of(&status)))?);
+        calls.push(dialled?.with_context(|| format!("after {} nodes", calls.len()))?);
     }
 }
 
-/// Sends each report at its own time.
-async fn play(Call { node, messages, mut replies }: Call, reports: impl Iterator<Item = (Time, Content)>) -> Tally {
-    let mut tally = Tally::default();
-    let speak = async {
-        for (sequence, (time, content)) in (0..).zip(reports) {
-            tokio::time::sleep(time.since(now())).await;
-            let Ok(slot) = messages.reserve().await else { break };
-            let sent = now();
-            slot.send(v1::NodeMessage::batch(vec![v1::Report::new(sequence, time, &content)], sent, None));
-            tally.sent.push((time, sent));
+/// Sends each report at its own time, and as often as a real node a probe and its health.
+async fn play(mut call: Call, reports: impl Iterator<Item = (Time, Content)>, tally: &mut Tally) -> Result<()> {
+    let (mut reports, mut alarm) = ((0..).zip(reports), pin!(tokio::time::sleep(Duration::ZERO)));
+    let check_phase = rand::random_range(0..REPORTS_PER_CHECK);
+    loop {
+        let next = reports.next();
+        let wait = next.as_ref().map_or(PATIENCE, |(_, (time, _))| time.ceil_to(TICK).since(now()));
+        alarm.as_mut().reset(Instant::now() + wait);
+        if next.is_none() {
+            call.send(None)?;
         }
-        drop(messages);
-        tokio::time::sleep(PATIENCE).await;
-    };
-    let listen = async {
-        while let Some(reply) = replies.message().await? {
+        loop {
+            let reply = tokio::select! {
+                biased;
+                () = &mut alarm => break,
+                reply = poll_fn(|context| call.poll_reply(context)) => reply?,
+            };
+            let Some(reply) = reply else { return Ok(()) };
             tally.acknowledged += reply.acknowledged.iter().map(|run| run.last - run.first + 1).sum::<u64>();
         }
-        Ok::<_, Status>(())
-    };
-    let failure = tokio::select! {
-        () = speak => Some("the server does not answer".into()),
-        listened = listen => listened.err().as_ref().map(cause_of),
-    };
-    Tally { failure: failure.map(|cause| format!("node '{node}': {cause}")), ..tally }
+        let ((sequence, (time, content)), sent) = (next.context(NO_ANSWER)?, now());
+        let is_check = sequence % REPORTS_PER_CHECK == check_phase;
+        let batch = v1::Batch {
+            reports: vec![v1::Report::new(sequence, time, &content)],
+            sent_time_ns: Some(sent.nanos()),
+            probe: is_check.then(|| sent.nanos()),
+            health: is_check.then(v1::Health::default),
+            ..Default::default()
+        };
+        call.send(Some(&v1::NodeMessage { content: Some(v1::node_message::Content::Batch(batch)) }))?;
+        tally.sent.push((time, sent));
+    }
 }
 
 /// Each update's time and when it came, until one has passed the time that `end` gives.
@@ -121,21 +128,27 @@ fn latencies_s(tallies: &[Tally], updates: &[(Time, Time)]) -> Vec<f64> {
     all
 }
 
-#[tokio::main]
-pub(crate) async fn run(Arguments { scene, server }: &Arguments) -> Result<()> {
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(Arguments { scene, server, repeat }: &Arguments) -> Result<()> {
     let Scripts { mut nodes, span: (first, last) } = Scripts::read(scene)?;
     rlimit::increase_nofile_limit(u64::MAX)?;
     let calls = dial_all(server, &nodes).await.with_context(|| format!("cannot connect to {server}"))?;
     let (ended, end) = oneshot::channel();
     let updates = tokio::spawn(subscribe(server.watch(Default::default()).await?, end));
     let start = (now() + SECOND / 2).ceil_to(SECOND);
+    let round = last.ceil_to(REPORT_PERIOD).since(first);
     let shift = move |time: Time| start + time.since(first);
-    tracing::info!("{} nodes are connected, and play for {:.0} s", calls.len(), last.seconds_since(first));
+    tracing::info!("{} nodes are connected, and play for {:.0} s", calls.len(), (round * *repeat).as_secs_f64());
 
     let mut playing = JoinSet::new();
-    for call in calls {
-        let reports = script::with_silence(nodes.remove(&call.node).unwrap_or_default(), last);
-        playing.spawn(play(call, reports.map(move |(time, content)| (shift(time), content))));
+    for (node, call) in calls {
+        let (rows, end) = (nodes.remove(&node).unwrap_or_default(), last + round * (repeat - 1));
+        let reports = script::with_silence(script::repeated(rows, round, *repeat), end);
+        playing.spawn(async move {
+            let (reports, mut tally) = (reports.map(move |(time, content)| (shift(time), content)), Tally::default());
+            let played = play(call, reports, &mut tally).await;
+            Tally { failure: played.err().map(|error| format!("node '{node}': {error:#}")), ..tally }
+        });
     }
     let tallies = playing.join_all().await;
     let _ = ended.send(now() + REPORT_PERIOD);

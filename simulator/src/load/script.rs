@@ -46,25 +46,30 @@ impl Scripts {
 
 /// The labels that a node's rows use.
 pub(super) fn labels(rows: &Rows) -> Vec<String> {
-    let labels = rows.iter().flat_map(|(_, content)| match content {
-        Content::Bearings(all) => all.iter().flat_map(|bearing| &bearing.sound.label).collect(),
-        Content::Onset(onset) => onset.sound.label.iter().collect(),
-        Content::Labels { labels, .. } => labels.iter().collect(),
-        Content::Offline => Vec::new(),
-    });
+    let labels = rows.iter().flat_map(|(_, content)| content.labels());
     BTreeSet::from_iter(labels.map(|label| &*label.name)).into_iter().map(Into::into).collect()
 }
 
+/// The rows so many times, each a `round` later than the last.
+pub(super) fn repeated(rows: Rows, round: Duration, times: u32) -> impl Iterator<Item = (Time, Content)> {
+    let count = rows.len();
+    (0..count * times as usize).map(move |index| {
+        let (time, content) = rows[index % count].clone();
+        (time + round * (index / count) as u32, content)
+    })
+}
+
 /// The rows, with an empty report wherever a listening node would have sent one, and `Offline` at the end.
-pub(super) fn with_silence(rows: Rows, end: Time) -> impl Iterator<Item = (Time, Content)> {
-    let closing = (rows.last().is_some_and(|(_, last)| *last != Content::Offline))
-        .then_some((end + REPORT_PERIOD / 2, Content::Offline));
-    let (mut rows, mut due) = (rows.into_iter().chain(closing).peekable(), None::<Time>);
+pub(super) fn with_silence(
+    rows: impl Iterator<Item = (Time, Content)>,
+    end: Time,
+) -> impl Iterator<Item = (Time, Content)> {
+    let (mut rows, mut due, closing) = (rows.peekable(), None::<Time>, end + REPORT_PERIOD / 2);
     std::iter::from_fn(move || {
-        let next_row = rows.peek()?.0;
+        let next_row = rows.peek().map(|row| row.0).or(due.and(Some(closing)))?;
         let (time, content) = match due {
             Some(due) if due + REPORT_PERIOD / 2 <= next_row => (due, Content::Bearings(Vec::new())),
-            _ => rows.next()?,
+            _ => rows.next().unwrap_or((closing, Content::Offline)),
         };
         due = match content {
             Content::Offline => None,
@@ -85,8 +90,15 @@ mod tests {
     fn silence_is_filled_in_only_while_the_node_listens() {
         let heard = || Content::Bearings(vec![Bearing::default()]);
         let rows = [(0.05, heard()), (0.65, heard()), (0.7, Content::Offline), (2.0, heard())];
-        let rows = rows.into_iter().map(|(time_s, content)| (Time::from_seconds(time_s), content)).collect();
+        let rows = rows.into_iter().map(|(time_s, content)| (Time::from_seconds(time_s), content));
         let times: Vec<_> = with_silence(rows, Time::from_seconds(2.3)).map(|(time, _)| time.seconds()).collect();
         assert_eq!(times, [0.05, 0.25, 0.45, 0.65, 0.7, 2.0, 2.2, 2.4]);
+    }
+
+    #[test]
+    fn a_repeat_comes_a_round_later() {
+        let rows = [0.2, 0.6].map(|time_s| (Time::from_seconds(time_s), Content::Bearings(Vec::new())));
+        let times = repeated(rows.into(), Duration::from_secs(1), 2).map(|(time, _)| time.seconds());
+        assert_eq!(Vec::from_iter(times), [0.2, 0.6, 1.2, 1.6]);
     }
 }

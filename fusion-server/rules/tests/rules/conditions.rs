@@ -1,8 +1,9 @@
 //! Each condition lets a sound through or holds it back, and says which it did.
 
+use tyto_common::site::Node;
 use tyto_rules::{Hours, Rule, Zone};
 
-use crate::yard::{Noise, Yard, noise, shed};
+use crate::yard::{Noise, Yard, noise, shed, square};
 
 const INSIDE: [f64; 2] = [30.0, 40.0];
 const OUTSIDE: [f64; 2] = [70.0, 60.0];
@@ -31,6 +32,26 @@ fn each_condition_that_fails_is_named() {
         let reasons = Yard::new(std::slice::from_ref(rule)).lasting(&noise, 1.0..end_s).none(15.0);
         assert!(reasons.contains(words) && reasons.lines().count() == 1, "{words}: {reasons}");
     }
+}
+
+#[test]
+fn among_thousands_of_nodes_a_threat_alerts_as_soon_and_other_sounds_are_still_explained() {
+    let mut large = square();
+    let far = |n: u32| Node {
+        name: format!("far{n}").into(),
+        position_m: [1e4 + 100.0 * f64::from(n % 70), 100.0 * f64::from(n / 70), 0.0],
+        ..Node::default()
+    };
+    large.nodes.extend((0..5000).map(far));
+    let rules = [Rule::on("scream", &["scream"])];
+    let [among_few, among_many] = [square(), large.clone()].map(|site| {
+        let mut yard = Yard::of(&site, &rules);
+        let alert = yard.lasting(&noise("scream", INSIDE), 1.5..5.0).only(8.0);
+        (yard.told[0].0, alert.evidence.len())
+    });
+    assert_eq!(among_many, among_few);
+    let reasons = Yard::of(&large, &rules).lasting(&noise("bird", INSIDE), 1.0..8.0).none(12.0);
+    assert!(reasons.contains("no rule asks for the label 'bird'"), "{reasons}");
 }
 
 #[test]
