@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from harness import Bench, Word, arguments, run
+from harness import Bench, Word, arguments, read_table, run
 from live import Arrivals, follow, play, serving, started, watched
 
 RULES = {"scream": ["scream"], "gunshot": ["gunshot", "explosion"], "glass": ["glass"], "dog": ["dog"]}
@@ -177,7 +177,7 @@ def load(bench: Bench, nodes: int) -> None:
                 bench.show(f"{nodes} nodes: cores for the {name} thread", ticks / os.sysconf("SC_CLK_TCK") / 30)
         ended = time.time()
         time.sleep(15)
-    alerts = list(csv.DictReader(run(bench.fusion, "export", "--data", scene / "data", "alerts").output.splitlines()))
+    alerts = read_table(run(bench.fusion, "export", "--data", scene / "data", "alerts").output)
     screams = [float(it["raised_s"]) - result["start_s"] - 20 for it in alerts if it["rule"] == "scream"]
     bench.show(f"{nodes} nodes: alerts for one scream", len(screams), at_least=1, at_most=1)
     bench.show(f"{nodes} nodes: from that scream to its alert, s", min(screams, default=math.inf), at_most=2)

@@ -1,13 +1,11 @@
 """Self-calibration: headings with no starting guess, gains and clocks, the honesty of the sigmas, and speed."""
 
-import csv
-import io
 import math
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Bench, Run, arguments, run
+from harness import Bench, Run, arguments, read_table, run
 
 Table = dict[str, dict[str, str]]
 GRID = "audio = false\nfaults = { gain_sigma_db = 1.5 }\n"
@@ -16,7 +14,7 @@ WALKERS = "level_db = [86, 94], speed_mps = [1, 4] }]\n"
 
 def by_node(text: str) -> Table:
     """The rows of a nodes file."""
-    return {row["node"]: row for row in csv.DictReader(io.StringIO(text))}
+    return {row["node"]: row for row in read_table(text)}
 
 
 @dataclass(frozen=True)
@@ -54,13 +52,6 @@ def calibrate(bench: Bench, scene: Path) -> Result:
     return Result(done, by_node(done.output), by_node(truth.read_text()) if truth.exists() else given)
 
 
-def simulate(bench: Bench, text: str) -> Path:
-    """The folder of this TOML's scene."""
-    (bench.scratch / "scene.toml").write_text(text)
-    run(bench.sim, "scene", bench.scratch / "scene.toml", "--out", bench.scratch / "scene")
-    return bench.scratch / "scene"
-
-
 def rms(values: list[float]) -> float:
     """The root of the mean square."""
     return math.sqrt(statistics.fmean(value * value for value in values))
@@ -90,7 +81,7 @@ def faults(bench: Bench) -> None:
         f"[[bang]]\nposition_m = [{shot * 67 % 170}, {shot * 41 % 160}]\ntimes_s = [{3 + 4 * shot}]\n"
         for shot in range(20)
     )
-    result = calibrate(bench, simulate(bench, f"audio = false\nduration_s = 90\n{grid}{shots}"))
+    result = calibrate(bench, bench.simulate(f"audio = false\nduration_s = 90\n{grid}{shots}")[0])
     bench.show("twenty shots: worst heading, deg", result.worst(), at_most=1)
     bench.show("twenty shots: worst gain, dB", result.worst("gain_db"), at_most=2)
     bench.show("twenty shots: worst clock, ms", 1e3 * result.worst("clock_offset_s"), at_most=1)
@@ -100,7 +91,7 @@ def speed(bench: Bench) -> None:
     """CPU time of the whole command, beside that of replaying the same file."""
     for nodes, walkers, seconds in ((6, 2, 3600), (100, 30, 60), (100, 30, 600)):
         grid = f"grid = {{ nodes = {nodes}, spacing_m = 120, jitter_m = 30 }}\n"
-        scene = simulate(bench, f"duration_s = {seconds}\n{GRID}{grid}walkers = [{{ count = {walkers}, {WALKERS}")
+        scene, _ = bench.simulate(f"duration_s = {seconds}\n{GRID}{grid}walkers = [{{ count = {walkers}, {WALKERS}")
         result, name = calibrate(bench, scene), f"{nodes} nodes, {seconds} s"
         replay = run(bench.fusion, "replay", "--nodes", scene / "nodes.csv", scene / "observations.csv")
         bench.show(f"{name}: headings found", len(result.errors("heading_deg")))

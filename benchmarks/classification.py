@@ -234,24 +234,29 @@ class Classification(Bench):
 
     def speed(self) -> None:
         """Ten minutes of continuous sound, beside ONNX Runtime on as many patches. Its front end is not counted."""
-        import onnxruntime
-
         samples = np.concatenate([clip.samples() for clip in self.clips("vehicles")[::2]])[: 600 * RATE_HZ]
         recording, seconds = self.saved("traffic", samples), len(samples) / RATE_HZ
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        session = onnxruntime.InferenceSession(self.data / "sounds/models/yamnet/yamnet.onnx", options)
-        patch = np.random.default_rng(1).normal(-2, 2, (1, 1, 96, 64)).astype(np.float32)
         ours_s, theirs_s = [], []
         for _ in range(3):
             ours_s.append(run(self.edge, "classify", "--events", recording).cpu_s)
-            before = time.process_time()
-            for _ in range(len(samples) // HOP):
-                session.run(None, {"logmel": patch})
-            theirs_s.append(time.process_time() - before)
+            theirs_s.append(onnx_runtime_s(self.data, len(samples) // HOP))
         self.show("classify --events, CPU ms per second of audio", 1000 * min(ours_s) / seconds)
         self.show("ONNX Runtime, CPU ms per second of audio", 1000 * min(theirs_s) / seconds)
         self.show("their ratio", min(ours_s) / min(theirs_s), at_most=1)
+
+
+def onnx_runtime_s(data: Path, patches: int) -> float:
+    """ONNX Runtime's CPU time for YAMNet on one thread, without its start or the front end."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(data / "sounds/models/yamnet/yamnet.onnx", options)
+    patch = np.random.default_rng(1).normal(-2, 2, (1, 1, 96, 64)).astype(np.float32)
+    before = time.process_time()
+    for _ in range(patches):
+        session.run(None, {"logmel": patch})
+    return time.process_time() - before
 
 
 def apart_m(a: dict[str, str], b: dict[str, str]) -> float:

@@ -1,7 +1,5 @@
 """Denoising and separation: each method's gain, what must survive it, its effect on classification, and its speed."""
 
-import csv
-import io
 import os
 import time
 from collections.abc import Iterator
@@ -9,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from harness import Bench, Run, Word, arguments, run
+from harness import Bench, Run, Word, arguments, read_table, run
 from numpy.typing import NDArray
 
 Sound = NDArray[np.float64]
@@ -30,11 +28,6 @@ def read(path: Path) -> Sound:
     """A file's samples."""
     samples: Sound = soundfile.read(path)[0]
     return samples
-
-
-def rows(path: Path) -> list[dict[str, str]]:
-    """A table's rows."""
-    return list(csv.DictReader(io.StringIO(path.read_text())))
 
 
 def decibels(power_ratio: float) -> float:
@@ -72,9 +65,11 @@ class Trial:
     def __init__(self, bench: Bench, model: Path | None) -> None:
         self.bench, self.sounds = bench, bench.data / "sounds"
         self.model = model or bench.scratch / "denoiser.model"
-        origins = [row[part] for row in rows(self.sounds / "event_pairs/origin.csv") for part in ("event", "noise")]
+        origins = [
+            row[part] for row in read_table(self.sounds / "event_pairs/origin.csv") for part in ("event", "noise")
+        ]
         used = {f"freesound-{origin.split('-')[2]}" for origin in origins if origin.startswith("ESC-50")}
-        self.others = [row for row in rows(self.sounds / "esc50/labels.csv") if row["source_id"] not in used]
+        self.others = [row for row in read_table(self.sounds / "esc50/labels.csv") if row["source_id"] not in used]
 
     def clips(self, label: str, count: int, *, steady: bool = False) -> list[Sound]:
         """Clips of a class, each from another recording. Steady ones keep within 6 dB from second to second."""
@@ -108,7 +103,7 @@ class Trial:
     def pairs(self, name: str) -> list[tuple[Sound, Sound]]:
         """A set's clean and noisy sounds."""
         folder = self.sounds / name
-        return [(read(folder / row["clean"]), read(folder / row["noisy"])) for row in rows(folder / "pairs.csv")]
+        return [(read(folder / row["clean"]), read(folder / row["noisy"])) for row in read_table(folder / "pairs.csv")]
 
     def other_pairs(self) -> list[tuple[Sound, Sound]]:
         """Made like `event_pairs`, from other recordings and partly other classes."""
@@ -242,7 +237,7 @@ def separation(trial: Trial) -> None:
         for variant, sound, beam in (("", channels, "mvdr"), (", das", channels, "das"), (", uneven", uneven, "mvdr")):
             words: list[Word] = ["--array", scene / "array.csv", "--beam", beam, "--out", scene / f"{index}{variant}"]
             table = run(trial.bench.edge, "separate", trial.write("mixed.wav", sound), *words).output
-            found = list(csv.DictReader(io.StringIO(table)))
+            found = read_table(table)
             gains_db = []
             for own, (wanted, other) in enumerate((alone, alone[::-1])):
                 misses = [abs((float(row["azimuth_deg"]) - azimuth_deg - 60 * own + 180) % 360 - 180) for row in found]
@@ -256,7 +251,7 @@ def separation(trial: Trial) -> None:
 
 def accuracy(trial: Trial, files: list[Path], labels: list[str], *words: Word) -> float:
     """The share that `classify` gets right."""
-    table = csv.DictReader(io.StringIO(run(trial.bench.edge, "classify", *files, *words).output))
+    table = read_table(run(trial.bench.edge, "classify", *files, *words).output)
     found = {row["file"]: row["label"] for row in table}
     return float(np.mean([found[str(file)] == label for file, label in zip(files, labels, strict=True)]))
 
@@ -267,7 +262,7 @@ def classification(trial: Trial) -> None:
     folder, model, length = trial.sounds / "events9", trial.bench.scratch / "events9.model", 15_600
     noises = trial.clips("rain", 8, steady=True) + trial.clips("wind", 8, steady=True)
     taught, tested = ["file,label"], []
-    for index, row in enumerate(rows(folder / "labels.csv")):
+    for index, row in enumerate(read_table(folder / "labels.csv")):
         clip = read(folder / row["file"])
         clip = np.pad(clip, (0, max(0, length - len(clip))))
         event = clip[max(range(0, len(clip) - length + 1, 400), key=lambda start: power(clip[start:][:length])) :]

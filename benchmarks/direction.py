@@ -1,7 +1,5 @@
 """Direction finding: real recordings, simulated scenes, steady sounds, the Cramér-Rao bound, and CPU beside ODAS."""
 
-import csv
-import io
 import json
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -10,10 +8,8 @@ import numpy as np
 import odas
 import soundfile
 import wavefield
-from harness import Bench, Run, Word, arguments, run
+from harness import Bench, Row, Run, Word, arguments, read_table, run
 from wavefield import RATE_HZ, Floats
-
-Row = dict[str, str]
 
 METHODS = ["vote", "srp", "gcc", "music", "das"]
 # The least found and the most false, in percent.
@@ -24,16 +20,10 @@ BOARDS = {"respeaker-4": "respeaker_4_mic_array", "matrix-creator": "matrix_crea
 SOUNDS = ["hiss", "engine", "rotor", "siren", "alarm", "tone"]
 
 
-def read(path: Path) -> list[Row]:
-    """The rows of a table."""
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def bearings(observations: str) -> dict[str, list[Row]]:
     """The bearings of each node."""
     nodes = defaultdict(list)
-    for row in csv.DictReader(io.StringIO(observations)):
+    for row in read_table(observations):
         if row["kind"] == "bearing":
             nodes[row["node"]].append(row)
     return nodes
@@ -79,7 +69,7 @@ class Directions:
     def hear_set(self, name: str) -> dict[str, list[Row]]:
         """The bearings in each recording of a set."""
         folder = self.bench.data / "arrays" / name
-        files = [folder / row["file"] for row in read(folder / "files.csv")]
+        files = [folder / row["file"] for row in read_table(folder / "files.csv")]
         found = bearings(self.observe(folder / "array.csv", *files).output)
         return {file.stem: found[file.stem] for file in files}
 
@@ -121,11 +111,11 @@ class Directions:
 
     def score_scene(self, scene: Path) -> tuple[Floats, Floats, Floats]:
         """Each bearing's error and sigma; and for each report and source over 15 degrees from the rest, if it is found."""
-        heard, truth = bearings(self.bench.observe(scene, "--method", self.method)), read(scene / "truth.csv")
+        heard, truth = bearings(self.bench.observe(scene, "--method", self.method)), read_table(scene / "truth.csv")
         paths = [[row for row in truth if row["source"] == source] for source in {row["source"] for row in truth}]
         times_s = np.arange(0, json.loads((scene / "scene.json").read_text())["duration_s"], 0.2)
         errors, sigmas, found = [], [], []
-        for node in read(scene / "nodes.csv"):
+        for node in read_table(scene / "nodes.csv"):
             rows = heard[node["node"]]
             steps = np.rint(column(rows, "time_s") / 0.2).astype(int)
             true_deg = np.array([true_azimuths(node, path, times_s, 1) for path in paths])

@@ -1,6 +1,5 @@
 """Sudden sounds: accuracy on field data and on scenes, and speed beside a plain solver."""
 
-import csv
 import json
 import math
 import time
@@ -9,23 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from harness import Bench, Run, Word, arguments, run
+from harness import Bench, Run, Word, arguments, read_table, run
 from scipy.optimize import least_squares
 
 # The survey of the firing places is a phone's GPS fix.
 SURVEY_SIGMA_M = 2.5
 
 
-def rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def weather(folder: Path) -> list[Word]:
     """The options for a set's own weather."""
     if not (folder / "conditions.csv").exists():
         return []
-    [row] = rows(folder / "conditions.csv")
+    [row] = read_table(folder / "conditions.csv")
     wind = ["--wind", f"{row['wind_east_mps']},{row['wind_north_mps']}"] if row["wind_east_mps"] else []
     return ["--temperature", row["temperature_c"], *wind]
 
@@ -61,8 +55,8 @@ class Tally:
         self.inside += (score["inside_95_share"] or 0) * score["scored_ellipses"]
         self.cpu_s += events.cpu_s
         # The scorer gives no single errors, so pair as it does: by name, or else by time.
-        located = rows(path)
-        for true in rows(folder / truth):
+        located = read_table(path)
+        for true in read_table(folder / truth):
             gaps = [(e["event"] != true["event"]) * abs(float(e["time_s"]) - float(true["time_s"])) for e in located]
             if gaps and min(gaps) <= 0.25:
                 event = located.pop(gaps.index(min(gaps)))
@@ -79,9 +73,9 @@ class Tally:
 
 def plain_solver_s(folder: Path) -> float:
     """CPU time of SciPy's soft-L1 least squares on the pulses that the vendor chose, which needs no search."""
-    nodes = {row["node"]: (float(row["x_m"]), float(row["y_m"])) for row in rows(folder / "nodes.csv")}
+    nodes = {row["node"]: (float(row["x_m"]), float(row["y_m"])) for row in read_table(folder / "nodes.csv")}
     shots = defaultdict(list)
-    for row in rows(folder / "observations.csv"):
+    for row in read_table(folder / "observations.csv"):
         shots[row["event"]].append((*nodes[row["node"]], float(row["time_s"])))
     began = time.process_time()
     for pulses in map(np.array, shots.values()):
@@ -120,7 +114,7 @@ def bangs(bench: Bench) -> None:
     for seed in (1,) if bench.quick else (1, 2, 3):
         scene = bench.audio_scene("bangs", seed)
         tally.add(scene, replay(bench, scene, bench.observe(scene), "--tracks", tracks))
-        track_rows += len(rows(tracks))
+        track_rows += len(read_table(tracks))
     tally.show("bangs", tally.true, 0, 0.25)
     bench.show("bangs: rows of tracks", track_rows, at_most=0)
     quiet = bench.audio_scene("quiet", 1)
@@ -171,7 +165,7 @@ def hail(bench: Bench) -> None:
                     azimuth = f"{rng.uniform(0, 360):.1f}" if kind == "arrays" else ""
                     lines.append(f"{time_s:.5f},n{node},onset,{azimuth},{rng.normal(-50, 6):.1f}")
             events, name = replay(bench, bench.scratch, "\n".join([*lines, ""])), f"hail on {side**2} {kind}"
-            times_s = [float(row["time_s"]) for row in csv.DictReader(events.output.splitlines())]
+            times_s = [float(row["time_s"]) for row in read_table(events.output)]
             bench.show(f"{name}: events in the first second", sum(time_s < 1 for time_s in times_s))
             bench.show(f"{name}: events after it", sum(time_s >= 1 for time_s in times_s))
             bench.show(f"{name}: CPU per node and second, ms", 1e3 * events.cpu_s / side**2 / seconds)

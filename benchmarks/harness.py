@@ -1,6 +1,8 @@
 """What the benchmarks share: their arguments, running and timing programs, scenes, and the table of results."""
 
 import argparse
+import csv
+import io
 import json
 import os
 import resource
@@ -13,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 Word = str | int | float | Path
+Row = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ def run(*command: Word, stdin: str = "") -> Run:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
         cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         return Run(done.stdout, cpu_s, int(peak.read()) / 1024)
+
+
+def read_table(table: str | Path) -> list[Row]:
+    """The rows of a CSV text or file."""
+    return list(csv.DictReader(io.StringIO(table if isinstance(table, str) else table.read_text())))
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -77,6 +85,12 @@ class Bench:
     def bearing_scene(self, name: str, seed: int, nodes: int | None = None) -> Path:
         """The folder of a scene of observations, made on first use."""
         return self._scene("tracking", name, seed, f"-{nodes}" if nodes else "", ["--nodes", nodes] if nodes else [])
+
+    def simulate(self, toml: str, name: str = "scene") -> tuple[Path, Run]:
+        """Write the scene of this text to a scratch folder."""
+        path, folder = self.scratch / f"{name}.toml", self.scratch / name
+        path.write_text(toml)
+        return folder, run(self.sim, "scene", path, "--out", folder)
 
     def observe(self, scene: Path, *words: Word) -> str:
         """The observations of a scene's recordings."""

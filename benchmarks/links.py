@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import Bench, Word, arguments, run
+from harness import Bench, Word, arguments, read_table, run
 from live import Arrivals, follow, serving, started
 
 SERVER, NODES = "10.77.0.1", "10.77.0.2"
@@ -135,7 +135,7 @@ class Network:
 
 def sounds(table: str) -> list[dict[str, str]]:
     """The bearings and onsets of an observations file."""
-    return [row for row in csv.DictReader(io.StringIO(table)) if row["kind"] in ("bearing", "onset")]
+    return [row for row in read_table(table) if row["kind"] in ("bearing", "onset")]
 
 
 def time_errors_ms(stored: list[dict[str, str]], made: list[dict[str, str]], start: int) -> list[float]:

@@ -6,7 +6,7 @@ import random
 import time
 from pathlib import Path
 
-from harness import Bench, Run, arguments, run
+from harness import Bench, arguments, run
 
 SECONDS = 60
 RATE_HZ = 16_000
@@ -36,13 +36,6 @@ def disagreement(bench: Bench, scene: Path) -> float:
     return max(abs(ours[name] - value) for name, value in bench.score_tracks(scene, tracks).items())
 
 
-def make(bench: Bench, text: str) -> Run:
-    """Write the scene of this TOML."""
-    path = bench.scratch / "scene.toml"
-    path.write_text(text)
-    return run(bench.sim, "scene", path, "--out", bench.scratch / "timed")
-
-
 def peer_cpu_s() -> float:
     """pyroomacoustics on the still scene with only its floor reflecting: no noise, no files, imports left out."""
     import numpy as np
@@ -64,17 +57,19 @@ def speed(bench: Bench) -> None:
     """CPU time of the whole process, files included."""
     nodes = "".join(f"[[node]]\nposition_m = {place}\n" for place in NODES)
     sources = "".join(f"[[source]]\nposition_m = {place}\n" for place in SOURCES)
-    ours = make(bench, f"duration_s = {SECONDS}\nground_reflection = 0.3\n{nodes}{sources}")
+    _, ours = bench.simulate(f"duration_s = {SECONDS}\nground_reflection = 0.3\n{nodes}{sources}")
     bench.show("still yard: CPU s", ours.cpu_s)
     bench.show("still yard: times as fast as pyroomacoustics", peer_cpu_s() / ours.cpu_s)
     bench.show("still yard: peak MiB", ours.peak_mib)
-    longer = make(bench, f"duration_s = {10 * SECONDS}\nground_reflection = 0.3\n{nodes}{sources}")
+    _, longer = bench.simulate(f"duration_s = {10 * SECONDS}\nground_reflection = 0.3\n{nodes}{sources}")
     bench.show("still yard, ten times as long: CPU s", longer.cpu_s)
     bench.show("still yard, ten times as long: peak MiB", longer.peak_mib)
     bench.show("demo: CPU s", run(bench.sim, "scene", "demo", "--out", bench.scratch / "timed").cpu_s)
     for count in (1000, 10_000):
         walkers = f"walkers = [{{ count = {count * 3 // 10}, level_db = [86, 94], speed_mps = [1, 6] }}]"
-        city = make(bench, f"audio = false\ngrid = {{ nodes = {count}, spacing_m = 150, jitter_m = 35 }}\n{walkers}")
+        _, city = bench.simulate(
+            f"audio = false\ngrid = {{ nodes = {count}, spacing_m = 150, jitter_m = 35 }}\n{walkers}"
+        )
         bench.show(f"{count} nodes as observations: CPU s", city.cpu_s)
         bench.show(f"{count} nodes as observations: peak MiB", city.peak_mib)
 

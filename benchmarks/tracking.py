@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from harness import Bench, Run, arguments, run
+from harness import Bench, Row, Run, arguments, read_table, run
 
 # GOSPA per source: the better Stone Soup tracker, the oracle and the target.
 SCENES = {
@@ -22,7 +22,6 @@ SCENES = {
 AUDIO_TARGETS_M = {"yard": 1.3, "hall": 0.45, "flyover": 3.5}
 PEER_SWITCHES = 43
 GOSPA = "gospa_per_source_m"
-Rows = list[dict[str, str]]
 
 
 def replay(bench: Bench, folder: Path, *words: str) -> Run:
@@ -36,13 +35,7 @@ def score(bench: Bench, scene: Path, tracks: str) -> dict[str, float]:
     return scores
 
 
-def read(path: Path) -> Rows:
-    """A table's rows."""
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def rewritten(bench: Bench, nodes: Rows, observations: Rows) -> Path:
+def rewritten(bench: Bench, nodes: list[Row], observations: list[Row]) -> Path:
     """A scratch folder with these two tables."""
     for name, rows in (("nodes.csv", nodes), ("observations.csv", observations)):
         with (bench.scratch / name).open("w", newline="") as file:
@@ -54,14 +47,14 @@ def rewritten(bench: Bench, nodes: Rows, observations: Rows) -> Path:
 
 def spoiled(bench: Bench, scene: Path) -> Path:
     """Every heading 2 degrees off, every clock 50 ms off, and a fifth of the reports lost."""
-    draw, nodes = random.Random(scene.name), read(scene / "nodes.csv")
+    draw, nodes = random.Random(scene.name), read_table(scene / "nodes.csv")
     offsets_s = {node["node"]: draw.choice([-0.05, 0.05]) for node in nodes}
     for node in nodes:
         node["heading_deg"] = str(float(node["heading_deg"]) + draw.choice([-2, 2]))
     kept: dict[tuple[str, str], bool] = {}
     rows = [
         row | {"time_s": f"{float(row['time_s']) + offsets_s[row['node']]:.4f}"}
-        for row in read(scene / "observations.csv")
+        for row in read_table(scene / "observations.csv")
         if kept.setdefault((row["time_s"], row["node"]), draw.random() > 0.2)
     ]
     return rewritten(bench, nodes, rows)
@@ -69,8 +62,8 @@ def spoiled(bench: Bench, scene: Path) -> Path:
 
 def changed_rows(bench: Bench, scene: Path) -> int:
     """How many of the first half minute's track rows change when the rest of the input is cut off."""
-    rows = [row for row in read(scene / "observations.csv") if float(row["time_s"]) <= 30]
-    cut = replay(bench, rewritten(bench, read(scene / "nodes.csv"), rows)).output.splitlines()
+    rows = [row for row in read_table(scene / "observations.csv") if float(row["time_s"]) <= 30]
+    cut = replay(bench, rewritten(bench, read_table(scene / "nodes.csv"), rows)).output.splitlines()
     return sum(a != b for a, b in zip(cut, replay(bench, scene).output.splitlines(), strict=False))
 
 
@@ -99,7 +92,11 @@ def bearings(bench: Bench) -> None:
 
 def peer_mean_m(bench: Bench, name: str, seeds: Sequence[int]) -> float:
     """The better Stone Soup tracker's recorded GOSPA over these seeds."""
-    rows = [r for r in read(bench.data / "tracking/peer_results.csv") if r["scene"] == name and int(r["seed"]) in seeds]
+    rows = [
+        r
+        for r in read_table(bench.data / "tracking/peer_results.csv")
+        if r["scene"] == name and int(r["seed"]) in seeds
+    ]
     return min(mean(float(row[GOSPA]) for row in rows if row["mode"] == mode) for mode in ("gnn", "jpda"))
 
 

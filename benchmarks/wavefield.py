@@ -1,9 +1,9 @@
 """Made-up sound at an array: plane waves, diffuse noise, and the bound on how well a direction can be known."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
+from harness import read_table
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -14,8 +14,7 @@ SPEED_MPS = 343.2
 
 def read_array(path: Path) -> Floats:
     """The places of an array file's microphones."""
-    with path.open(newline="") as file:
-        return np.array([[float(row[axis]) for axis in ("x_m", "y_m", "z_m")] for row in csv.DictReader(file)])
+    return np.array([[float(row[axis]) for axis in ("x_m", "y_m", "z_m")] for row in read_table(path)])
 
 
 def level_unit(azimuth_deg: float) -> Floats:
