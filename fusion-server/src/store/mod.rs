@@ -33,6 +33,8 @@ pub struct Store {
     connection: FairMutex<Connection>,
     /// So that reads and commits never wait for each other.
     reader: Option<FairMutex<Connection>>,
+    /// What the latest query has left for its next page.
+    kept: FairMutex<query::Kept>,
     /// Held for as long as this server has the folder.
     _lock: Option<File>,
 }
@@ -75,7 +77,12 @@ impl Store {
                 locked => locked?,
             }
             let connection = Self::prepared(Connection::open(folder.join(FILE_NAME))?)?;
-            Ok(Arc::new(Self { connection, reader: Some(reader(folder)?), _lock: Some(lock) }))
+            Ok(Arc::new(Self {
+                connection,
+                reader: Some(reader(folder)?),
+                kept: FairMutex::default(),
+                _lock: Some(lock),
+            }))
         };
         open().with_context(|| format!("cannot keep the history in {}", folder.display()))
     }
@@ -87,7 +94,7 @@ impl Store {
             let connection = reader(folder)?;
             let is_current = schema(&connection.lock())? == MIGRATIONS.len();
             anyhow::ensure!(is_current, "an older Tyto has written it; start the server once to bring it up to date");
-            Ok(Self { connection, reader: None, _lock: None })
+            Ok(Self { connection, reader: None, kept: FairMutex::default(), _lock: None })
         };
         open().with_context(|| format!("cannot read the history in {}", folder.display()))
     }
@@ -99,7 +106,12 @@ impl Store {
 
     /// A store that vanishes with the program, however that ends.
     pub fn temporary() -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { connection: Self::prepared(Connection::open("")?)?, reader: None, _lock: None }))
+        Ok(Arc::new(Self {
+            connection: Self::prepared(Connection::open("")?)?,
+            reader: None,
+            kept: FairMutex::default(),
+            _lock: None,
+        }))
     }
 
     fn prepared(mut connection: Connection) -> anyhow::Result<FairMutex<Connection>> {
@@ -114,12 +126,12 @@ impl Store {
     }
 
     /// Other reads wait meanwhile, so keep it short.
-    pub fn read<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> anyhow::Result<T> {
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> anyhow::Result<T> {
         Ok(read(&self.reader.as_ref().unwrap_or(&self.connection).lock())?)
     }
 
     /// All of it is on the disk when this succeeds, and none of it when this fails.
-    pub fn write<T>(&self, write: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> anyhow::Result<T> {
+    pub(crate) fn write<T>(&self, write: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> anyhow::Result<T> {
         let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
         let written = write(&transaction)?;
@@ -128,7 +140,7 @@ impl Store {
     }
 
     /// What was last put under this key.
-    pub fn document<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
+    pub(crate) fn document<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
         let sql = "SELECT body FROM documents WHERE key = ?";
         let body: Option<String> = self.read(|db| db.query_row(sql, [key], |row| row.get(0)).optional())?;
         body.map(|body| serde_json::from_str(&body)).transpose().with_context(|| format!("the stored {key}"))

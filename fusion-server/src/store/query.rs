@@ -1,5 +1,7 @@
 //! A period's rows, page by page and in order of time.
 
+use std::any::Any;
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -23,7 +25,7 @@ const MAX_BYTES: usize = 2_000_000;
 const PIECE_BYTES: usize = 8_000_000;
 
 /// What a table holds.
-pub(crate) trait Row: Message + Default + Sized {
+pub(crate) trait Row: Message + Default + Sized + 'static {
     const TABLE: &str;
     /// How far the rows in a body may lie after the body's `time_ns`, which is a multiple of it.
     const SPAN: Duration = Duration::from_nanos(1);
@@ -137,18 +139,58 @@ impl TryFrom<v1::QueryRequest> for Query {
     }
 }
 
+/// What a page has left of its last span. A large network fills many pages each second, and without this every one
+/// of them would unpack the whole second.
+struct Rest<R> {
+    /// In order, and not empty.
+    rows: VecDeque<(Cursor, R)>,
+    to: Time,
+    /// The ids of the span's bodies, which show whether it has changed since.
+    bodies: Vec<i64>,
+}
+
+/// The [`Rest`] of the latest page, of whichever table.
+pub(super) type Kept = Option<Box<dyn Any + Send>>;
+
 impl Query {
+    /// The rest of the span that the query starts in, if that was kept and still holds.
+    fn resume<R: Row>(&self, db: &Connection, span: Time, kept: &mut Kept) -> rusqlite::Result<Option<Rest<R>>> {
+        let rest = kept.take().and_then(|kept| kept.downcast::<Rest<R>>().ok());
+        let is_next = |rest: &Rest<R>| rest.to == self.to && rest.rows.front().is_some_and(|row| row.0 == self.from);
+        let Some(rest) = rest.map(|rest| *rest).filter(is_next) else { return Ok(None) };
+        let mut select = db.prepare_cached(&format!("SELECT rowid FROM {} WHERE time_ns = ? ORDER BY 1", R::TABLE))?;
+        let bodies: Vec<i64> = select.query_map([span.nanos()], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        Ok((bodies == rest.bodies).then_some(rest))
+    }
+
     /// The rows, and the cursor of the first that is left over.
-    fn run<R: Row>(&self, db: &Connection) -> rusqlite::Result<(Vec<R>, Option<Cursor>)> {
-        let sql =
-            format!("SELECT time_ns, rowid, body FROM {} WHERE time_ns >= ? AND time_ns < ? ORDER BY 1", R::TABLE);
+    fn run<R: Row>(&self, db: &Connection, kept: &mut Kept) -> rusqlite::Result<(Vec<R>, Option<Cursor>)> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         let first = self.from.0.clamp(Time::EARLIEST, Time::LATEST).floor_to(R::SPAN);
+        let resumed = self.resume(db, first, kept)?;
+        let first = if resumed.is_some() { first + R::SPAN } else { first };
+        let mut fill = |mut span: Rest<R>| {
+            while rows.len() < self.most_rows && bytes < self.most_bytes {
+                let (_, row) = span.rows.pop_front()?;
+                bytes += row.encoded_len();
+                rows.push(row);
+            }
+            let next = span.rows.front()?.0;
+            // Events and alerts are revised in place, so their ids would not show a change.
+            *kept = (R::SPAN == PAGE_SPAN).then(|| Box::new(span) as _);
+            Some(next)
+        };
+        if let Some(next) = resumed.and_then(&mut fill) {
+            return Ok((rows, Some(next)));
+        }
+        let sql =
+            format!("SELECT time_ns, rowid, body FROM {} WHERE time_ns >= ? AND time_ns < ? ORDER BY 1, 2", R::TABLE);
         let mut select = db.prepare_cached(&sql)?;
         let mut bodies = select.query([first.nanos(), self.to.nanos()])?;
-        let (mut rows, mut bytes, mut body) = (Vec::new(), 0, bodies.next()?);
+        let mut body = bodies.next()?;
         while let Some(span_ns) = body.map(|body| body.get::<_, i64>(0)).transpose()? {
             // The bodies of one span came in several commits, so their rows interleave.
-            let mut span = Vec::new();
+            let (mut span, mut ids) = (Vec::new(), Vec::new());
             while let Some(found) = body.filter(|body| body.get(0) == Ok(span_ns)) {
                 let unpacked = R::unpack(found.get_ref(2)?.as_blob()?);
                 let unpacked =
@@ -156,15 +198,12 @@ impl Query {
                 let id = found.get(1)?;
                 let placed = unpacked.into_iter().zip(0..).map(|(row, place)| (Cursor(row.time(), id, place), row));
                 span.extend(placed.filter(|(cursor, _)| self.from <= *cursor && cursor.0 < self.to));
+                ids.push(id);
                 body = bodies.next()?;
             }
             span.sort_by_cached_key(|(cursor, _)| *cursor);
-            for (cursor, row) in span {
-                if rows.len() >= self.most_rows || bytes >= self.most_bytes {
-                    return Ok((rows, Some(cursor)));
-                }
-                bytes += row.encoded_len();
-                rows.push(row);
+            if let Some(next) = fill(Rest { rows: span.into(), to: self.to, bodies: ids }) {
+                return Ok((rows, Some(next)));
             }
         }
         Ok((rows, None))
@@ -174,12 +213,13 @@ impl Query {
 impl Store {
     pub(crate) fn page(&self, query: Query) -> anyhow::Result<v1::Page> {
         let (mut page, next) = (v1::Page::default(), &mut None);
+        let kept = &mut *self.kept.lock();
         self.read(|db| {
             match query.table {
-                v1::Table::Observations => (page.observations, *next) = query.run(db)?,
-                v1::Table::Tracks => (page.tracks, *next) = query.run(db)?,
-                v1::Table::Events => (page.events, *next) = query.run(db)?,
-                v1::Table::Alerts => (page.alerts, *next) = query.run(db)?,
+                v1::Table::Observations => (page.observations, *next) = query.run(db, kept)?,
+                v1::Table::Tracks => (page.tracks, *next) = query.run(db, kept)?,
+                v1::Table::Events => (page.events, *next) = query.run(db, kept)?,
+                v1::Table::Alerts => (page.alerts, *next) = query.run(db, kept)?,
                 v1::Table::Unspecified => {}
             }
             Ok(())
@@ -194,10 +234,11 @@ impl Store {
         mut take: impl FnMut(R) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let (table, mut next) = (v1::Table::Unspecified, Some(Cursor::first_at(period.start)));
+        let mut kept = None;
         while let Some(from) = next {
             let query = Query { table, from, to: period.end, most_rows: usize::MAX, most_bytes: PIECE_BYTES };
             let rows;
-            (rows, next) = self.read(|db| query.run(db))?;
+            (rows, next) = self.read(|db| query.run(db, &mut kept))?;
             rows.into_iter().try_for_each(&mut take)?;
         }
         Ok(())

@@ -147,3 +147,22 @@ proptest! {
         prop_assert_eq!(found, expected);
     }
 }
+
+#[test]
+fn a_row_that_is_stored_between_two_pages_of_its_second_is_in_the_next() {
+    let store = Store::temporary().unwrap();
+    let add = |times_ns: &[i64]| {
+        let tracks = times_ns.iter().map(|&time_ns| v1::Track { time_ns, ..Default::default() });
+        commit(&store, |batch| tracks.for_each(|track| batch.add_track(&track)));
+    };
+    let mut request = v1::QueryRequest { table: v1::Table::Tracks.into(), limit: 2, ..Default::default() };
+    let mut next_page = || {
+        let page = store.page(request.clone().try_into().unwrap()).unwrap();
+        request.cursor = page.next;
+        Vec::from_iter(page.tracks.iter().map(|track| track.time_ns))
+    };
+    add(&[1, 2, 3, 4, 5, 7, 1_000_000_000]);
+    assert_eq!([next_page(), next_page()], [[1, 2], [3, 4]]);
+    add(&[6]);
+    assert_eq!([next_page(), next_page()], [[5, 6], [7, 1_000_000_000]]);
+}
