@@ -18,6 +18,8 @@ struct Matcher<'a, 'm> {
     moment: &'a Moment,
     /// The places of each node's cues, if they can be used.
     own: Vec<std::ops::Range<usize>>,
+    /// The sides of each cue's ray in the site's frame, if its node is aimed.
+    rays: Vec<[Option<Point>; 2]>,
     /// For each cue, the latest well-supported candidate that has it.
     held_by: Vec<Option<usize>>,
     candidates: Vec<(Sound<'a>, Vec<usize>)>,
@@ -36,10 +38,18 @@ impl<'a> Matcher<'a, '_> {
         sound.score -= sound.cues.iter().map(|cue| self.choice(cue.node)).sum::<f64>();
     }
 
+    fn may_be_of(&self, sound: &Sound, index: usize) -> bool {
+        let cue = &self.moment.cues[index];
+        match self.rays[index] {
+            [None, _] => self.model.can_use(cue),
+            sides => sides.into_iter().flatten().any(|along| !self.model.is_astray(sound, cue, along)),
+        }
+    }
+
     /// The best cue of each node around `centre`, where that beats chance.
     fn gather(&self, sound: &Sound, centre: usize) -> Vec<usize> {
         let best = |&node: &usize| {
-            let usable = self.own[node].clone().filter(|&index| self.model.can_use(&self.moment.cues[index]));
+            let usable = self.own[node].clone().filter(|&index| self.may_be_of(sound, index));
             let scores = usable.map(|index| (index, self.model.cue_score(sound, &self.moment.cues[index])));
             let (index, score) = scores.max_by(|a, b| a.1.total_cmp(&b.1))?;
             (score > 0.0 && score > self.choice(node)).then_some(index)
@@ -81,12 +91,7 @@ impl<'a> Matcher<'a, '_> {
     /// Starts a sound wherever two rays cross.
     fn cross_rays(&mut self) {
         let (Model { network, guess }, cues) = (self.model, &self.moment.cues);
-        let aim = |cue: &Cue| -> Option<[Option<Point>; 2]> {
-            let aim = guess.poses[cue.node].aim?;
-            let mut sides = cue.ray?.sides().map(|(azimuth_rad, _)| unit(aim.site_angle_rad(azimuth_rad)));
-            Some([sides.next(), sides.next()])
-        };
-        let rays: Vec<_> = cues.iter().map(|cue| aim(cue).unwrap_or_default()).collect();
+        let rays = self.rays.clone();
         let crossed = |node: usize| network.around[node].iter().skip(1).take(CROSSED_NEIGHBOURS);
         for (first, node) in cues.iter().map(|cue| cue.node).enumerate().filter(|&(first, _)| rays[first][0].is_some())
         {
@@ -173,7 +178,14 @@ pub(crate) fn sounds_of<'a>(model: Model, moment: &'a Moment) -> Vec<Sound<'a>> 
     for (index, cue) in moment.cues.iter().enumerate().filter(|(_, cue)| model.can_use(cue)) {
         own[cue.node] = if own[cue.node].is_empty() { index } else { own[cue.node].start }..index + 1;
     }
-    let mut matcher = Matcher { model, moment, own, held_by: vec![None; moment.cues.len()], candidates: Vec::new() };
+    let aim = |cue: &Cue| -> Option<[Option<Point>; 2]> {
+        let aim = model.guess.poses[cue.node].aim?;
+        let mut sides = cue.ray?.sides().map(|(azimuth_rad, _)| unit(aim.site_angle_rad(azimuth_rad)));
+        Some([sides.next(), sides.next()])
+    };
+    let rays = moment.cues.iter().map(|cue| aim(cue).unwrap_or_default()).collect();
+    let mut matcher =
+        Matcher { model, moment, own, rays, held_by: vec![None; moment.cues.len()], candidates: Vec::new() };
     matcher.cross_rays();
     matcher.follow_times();
     let mut sounds = Vec::new();

@@ -6,7 +6,7 @@ use nalgebra::{Matrix4, Vector4};
 use tyto_common::angle::wrap_rad;
 
 use crate::Point;
-use crate::moments::Cue;
+use crate::moments::{Cue, Ray};
 use crate::network::{Guess, Network};
 
 /// Errors follow Student's t with this many degrees of freedom, whose density at zero is the second number.
@@ -21,6 +21,8 @@ const CHANCE_CROSSINGS: f64 = 6.0;
 const CHANCE_DB: f64 = 16.0;
 const LEAST_LEVEL_ODDS: f64 = 0.1;
 const HOPELESS_ODDS: f64 = 0.03;
+/// A ray that misses a sound by this many sigmas is not worth scoring.
+const ASTRAY_SIGMAS: f64 = 8.0;
 
 /// What a misfit measures. It indexes [`Guess::error_scales`].
 #[derive(Clone, Copy, PartialEq)]
@@ -119,15 +121,45 @@ impl Model<'_> {
         (20.0 - spreading_db) * spacings.ln() / LN_10 - absorption_db * spacings
     }
 
-    /// Of the direction, the time and the level. A wavefront spreads from a centre that drifts with the wind.
+    /// The doubt about the node's place, as a variance.
+    fn misplaced_m2(&self, node: usize) -> f64 {
+        (self.guess.slack.position_share * self.network.position_sigmas_m[node]).powi(2)
+    }
+
+    /// Of a ray to a sound at this squared level distance.
+    fn ray_variance_rad2(&self, ray: &Ray, node: usize, level_m2: f64) -> f64 {
+        let Guess { slack, error_scales, .. } = self.guess;
+        ray.variance_rad2 * error_scales[0].powi(2) + slack.aim_rad.powi(2) + self.misplaced_m2(node) / level_m2
+    }
+
+    /// From the node to the centre of the wavefront that reaches it, which drifts with the wind; and the square of that.
+    #[inline(always)]
+    fn towards_m(&self, sound: &Sound, node: usize) -> (Point, f64) {
+        let [speed_mps, east_mps, north_mps] = self.guess.air_mps;
+        let drift_m = Point::new(east_mps, north_mps) * (self.range_m(sound, node) / speed_mps);
+        let towards_m = sound.position_m - self.guess.poses[node].position_m + drift_m;
+        (towards_m, towards_m.norm_squared().max((NEAREST * self.network.spacing_m).powi(2)))
+    }
+
+    /// Whether a cue whose ray runs `along` this way clearly points past the sound. Most do, and this takes no angle.
+    #[inline(always)]
+    pub(crate) fn is_astray(&self, sound: &Sound, cue: &Cue, along: Point) -> bool {
+        let Some(ray) = &cue.ray else { return false };
+        let (towards_m, level_m2) = self.towards_m(sound, cue.node);
+        let late_s = self.slant_m(sound, cue.node, level_m2) / self.guess.air_mps[0] - sound.delay_s;
+        let reach_rad =
+            ASTRAY_SIGMAS * self.ray_variance_rad2(ray, cue.node, level_m2).sqrt() + (ray.rate_rad_s * late_s).abs();
+        // The parabola lies below the cosine.
+        along.dot(&towards_m) < (1.0 - reach_rad * reach_rad / 2.0) * towards_m.norm()
+    }
+
+    /// Of the direction, the time and the level.
+    #[inline(always)]
     pub(crate) fn misfits(&self, sound: &Sound, cue: &Cue) -> impl Iterator<Item = Misfit> {
         let (Guess { slack, error_scales, air_mps, .. }, pose) = (self.guess, &self.guess.poses[cue.node]);
-        let still_s = self.range_m(sound, cue.node) / air_mps[0];
-        let towards_m = sound.position_m - pose.position_m + Point::new(air_mps[1], air_mps[2]) * still_s;
-        let level_m2 = towards_m.norm_squared().max((NEAREST * self.network.spacing_m).powi(2));
+        let (towards_m, level_m2) = self.towards_m(sound, cue.node);
         let range_m = self.slant_m(sound, cue.node, level_m2);
         let travel_s = range_m / air_mps[0];
-        let misplaced_m2 = (slack.position_share * self.network.position_sigmas_m[cue.node]).powi(2);
         let misfit = move |kind, error: f64, variance: f64, slope| {
             let sigma = variance.sqrt();
             Misfit { kind, sigmas: error / sigma, sigma, slope, travel_s }
@@ -138,8 +170,7 @@ impl Model<'_> {
                 wrap_rad(aim.site_angle_rad(azimuth_rad + rate_rad_s * (travel_s - sound.delay_s)) - expected_rad)
             };
             let error_rad = ray.sides().map(error).min_by(|a, b| a.abs().total_cmp(&b.abs()))?;
-            let variance =
-                ray.variance_rad2 * error_scales[0].powi(2) + slack.aim_rad.powi(2) + misplaced_m2 / level_m2;
+            let variance = self.ray_variance_rad2(ray, cue.node, level_m2);
             Some(misfit(
                 Kind::Direction,
                 error_rad,
@@ -153,7 +184,9 @@ impl Model<'_> {
             let detour = |range_m: f64| (range_m * range_m + doubt_m * doubt_m).sqrt() - range_m;
             let detour_m = detour(range_m) - detour(sound.delay_s * air_mps[0]);
             let own_s2 = arrival.variance_s2 + (TRAVEL_SIGMA * travel_s).powi(2) + (detour_m / air_mps[0]).powi(2);
-            let variance = own_s2 * error_scales[1].powi(2) + slack.clock_s.powi(2) + misplaced_m2 / air_mps[0].powi(2);
+            let variance = own_s2 * error_scales[1].powi(2)
+                + slack.clock_s.powi(2)
+                + self.misplaced_m2(cue.node) / air_mps[0].powi(2);
             let slope = (towards_m / (range_m * air_mps[0])).push(1.0).push(0.0);
             misfit(Kind::Time, time_s - sound.time_s - travel_s, variance, slope)
         });
@@ -175,20 +208,16 @@ impl Model<'_> {
     /// The log of the odds that the cue is of this sound and not chance.
     pub(crate) fn cue_score(&self, sound: &Sound, cue: &Cue) -> f64 {
         let sides = if cue.ray.is_some_and(|ray| ray.axis_rad.is_some()) { 2.0 } else { 1.0 };
-        let mut odds = 1.0;
-        for misfit in self.misfits(sound, cue) {
+        let odds = self.misfits(sound, cue).try_fold(1.0, |odds, misfit| {
             let density = TAILS.1 / misfit.sigma * misfit.trust().powi(2) * misfit.trust().sqrt();
-            odds *= match misfit.kind {
-                Kind::Direction => density * TAU / sides,
-                Kind::Time => density * self.chance_s(),
-                Kind::Level => (density * CHANCE_DB).max(LEAST_LEVEL_ODDS),
-            };
-            // Most cues point elsewhere, and need no more work.
-            if misfit.kind == Kind::Direction && odds < HOPELESS_ODDS {
-                break;
+            match misfit.kind {
+                // A cue that points elsewhere needs no more work.
+                Kind::Direction => Some(odds * density * TAU / sides).filter(|&odds| odds >= HOPELESS_ODDS),
+                Kind::Time => Some(odds * density * self.chance_s()),
+                Kind::Level => Some(odds * (density * CHANCE_DB).max(LEAST_LEVEL_ODDS)),
             }
-        }
-        odds.max(HOPELESS_ODDS).ln()
+        });
+        odds.unwrap_or(0.0).max(HOPELESS_ODDS).ln()
     }
 
     /// What is known of a sound's x, y, time and level before any cue: that it is within a few spacings.
@@ -214,9 +243,12 @@ impl Model<'_> {
         for _ in 0..steps {
             let mut pull = Vector4::zeros();
             information = self.vague_information();
-            for misfit in sound.cues.iter().flat_map(|cue| self.misfits(sound, cue)) {
-                information += misfit.slope * misfit.slope.transpose() * misfit.weight();
-                pull += misfit.slope * (misfit.weight() * misfit.sigmas * misfit.sigma);
+            for cue in &sound.cues {
+                self.misfits(sound, cue).for_each(|misfit| {
+                    let weighted = misfit.slope * misfit.weight();
+                    information += weighted * misfit.slope.transpose();
+                    pull += weighted * (misfit.sigmas * misfit.sigma);
+                });
             }
             let Some(step) = information.cholesky().map(|factor| factor.solve(&pull)) else { break };
             let nearest_m = sound.cues.iter().map(|cue| self.range_m(sound, cue.node)).fold(f64::INFINITY, f64::min);
