@@ -279,6 +279,8 @@ async fn a_period_is_queried_and_exported_and_mistakes_are_named() {
     export(&site, "events --out events.geojson");
     let map: Value = std::fs::read_to_string(site.path("events.geojson")).unwrap().parse().unwrap();
     assert!((map["features"][0]["geometry"]["coordinates"][0].as_f64().unwrap() - 10.001).abs() < 1e-3, "{map}");
+    let date = map["features"][0]["properties"]["time"].as_str().unwrap().parse::<Time>().unwrap();
+    assert!((date.seconds() - map["features"][0]["properties"]["time_s"].as_f64().unwrap()).abs() < 1e-3, "{map}");
 
     for (query, words) in [
         ("events;--", "the table is none of"),

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use serde_json::json;
 use tyto_common::geo::{Anchor, LatLon};
 use tyto_common::program;
 use tyto_common::table::TableWriter;
@@ -73,11 +72,8 @@ impl<R: Record> Sheet<R> {
                 table.end_row()
             }
             Format::GeoJson { output, separator } => {
-                let properties = record.to_json(place);
-                let coordinates = || [&properties["longitude"], &properties["latitude"]];
-                let point = place.map(|_| json!({"type": "Point", "coordinates": coordinates()}));
-                let feature = json!({"type": "Feature", "geometry": point, "properties": properties});
-                write!(output, "{}{feature}", std::mem::replace(separator, ",\n"))
+                let separator = std::mem::replace(separator, ",\n");
+                output.write_all(separator.as_bytes()).and_then(|()| write_feature(output, record, place))
             }
         }
         .with_context(|| self.name.clone())
@@ -90,6 +86,21 @@ impl<R: Record> Sheet<R> {
         }
         .context(self.name)
     }
+}
+
+/// A GIS takes only text for a date, so `time` repeats `time_s` as one.
+fn write_feature(output: &mut impl Write, record: &impl Record, place: Option<LatLon>) -> io::Result<()> {
+    let mut properties = record.to_json(place);
+    if let Some(Cell::Time(time)) = record.cells().next() {
+        let date = jiff::Timestamp::from_nanosecond(time.nanos().into()).map_err(io::Error::other)?;
+        properties.insert("time".into(), format!("{date:.3}").into());
+    }
+    let geometry = place.map_or("null".into(), |_| {
+        format!(r#"{{"type":"Point","coordinates":[{},{}]}}"#, properties["longitude"], properties["latitude"])
+    });
+    write!(output, r#"{{"type":"Feature","geometry":{geometry},"properties":"#)?;
+    serde_json::to_writer(&mut *output, &properties)?;
+    output.write_all(b"}")
 }
 
 fn add(table: &mut TableWriter<impl Write>, cell: Cell) {
