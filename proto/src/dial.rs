@@ -148,7 +148,12 @@ impl ServerUrl {
 /// Why a call failed: the server's own words, or else the deepest cause, such as a refused connection.
 pub fn cause_of(status: &Status) -> String {
     let deepest = std::iter::successors(status.source(), |&error| error.source()).last();
-    deepest.map_or_else(|| status.message().into(), ToString::to_string)
+    // The layers above rustls pass on only the text of its errors.
+    match deepest.map_or_else(|| status.message().into(), ToString::to_string) {
+        cause if cause.contains("UnknownIssuer") => "the enrolment is another server's (UnknownIssuer)".into(),
+        cause if cause.contains("close_notify") => "the connection was cut".into(),
+        cause => cause,
+    }
 }
 
 #[cfg(test)]

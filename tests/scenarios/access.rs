@@ -105,7 +105,7 @@ fn a_foreign_certificate_and_a_foreign_server_are_refused() {
             .start(&format!("fusion enroll n1 --data other --address {} {transport}", guarded.address))
             .succeeds();
         let wary = guarded.node("--server n1.tyto");
-        wary.log.after("UnknownIssuer");
+        wary.log.after("the enrolment is another server's");
         guarded.serve.log.after("is refused: it trusts only a foreign authority");
 
         let text = std::fs::read_to_string(guarded.site.path("n1.tyto")).unwrap();

@@ -149,9 +149,9 @@ impl Register {
         Ok(db.commit()?)
     }
 
-    /// Whether there was such a member.
+    /// Whether there is such a member, who may have been revoked before.
     pub(super) fn revoke(&self, name: &str) -> anyhow::Result<bool> {
-        Ok(self.0.execute("UPDATE members SET is_revoked = 1 WHERE name = ? AND NOT is_revoked", [name])? > 0)
+        Ok(self.0.execute("UPDATE members SET is_revoked = 1 WHERE name = ?", [name])? > 0)
     }
 }
 
@@ -169,7 +169,8 @@ mod tests {
         register.add(&[member("1", "gate", Port::Grpc), member("2", "ann", Port::Console)]).unwrap();
         assert!(register.add(&[member("3", "barn", Port::Grpc), member("4", "gate", Port::Console)]).is_err());
         assert_eq!(register.find("3").unwrap(), None);
-        assert!(register.revoke("gate").unwrap() && !register.revoke("gate").unwrap());
+        assert!(register.revoke("gate").unwrap() && register.revoke("gate").unwrap());
+        assert!(!register.revoke("barn").unwrap());
         register.add(&[member("5", "gate", Port::Grpc), member("6", "ann", Port::Console)]).unwrap();
         let live = register.members().unwrap().into_iter().filter(|member| !member.is_revoked);
         assert_eq!(live.map(|member| member.fingerprint).collect::<String>(), "65");
