@@ -90,9 +90,13 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let figure = args.plot.as_ref().map(|path| Figure::create(path, &inputs)).transpose()?;
     let span_columns: &[&str] = if args.events { &["start_s", "end_s"] } else { &[] };
     let mut table = TableWriter::new(io::stdout(), &[&["file"], span_columns, &["label", "confidence"]].concat())?;
-    let mut failures = 0;
+    let (mut failures, mut sounds) = (0, Sounds::default());
     for paths in args.audio.chunks(BATCH) {
-        let results: Vec<_> = paths.par_iter().map(|path| findings(args, &classifier, path)).collect();
+        let results: Vec<_> = if figure.is_some() {
+            vec![findings(args, &classifier, &paths[0], |start, cut, verdict| sounds.add(start, cut, verdict))]
+        } else {
+            paths.par_iter().map(|path| findings(args, &classifier, path, |_, _, _| ())).collect()
+        };
         for (path, (findings, outcome)) in paths.iter().zip(results) {
             for (span_s, label) in findings {
                 table.text(&*path.to_string_lossy());
@@ -106,15 +110,22 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     io::stdout().flush()?;
     ensure!(failures == 0, "{failures} of {} recordings could not be used in full", args.audio.len());
     if let Some(figure) = figure {
-        let (path, mut sounds) = (&args.audio[0], Sounds::default());
-        judge_windows(&classifier, path, |start, cut, verdict| sounds.add(start, cut, &verdict))?;
+        let path = &args.audio[0];
+        if !args.events {
+            judge_windows(&classifier, path, |start, cut, verdict| sounds.add(start, cut, &verdict))?;
+        }
         sounds.draw(figure, &path.to_string_lossy(), classifier.labels())?;
     }
     Ok(())
 }
 
-/// The events before a fault in the file are kept.
-fn findings(args: &Args, classifier: &Classifier, path: &Path) -> (Vec<Finding>, anyhow::Result<()>) {
+/// The events before a fault in the file are kept. `see` is shown each window that they come of.
+fn findings(
+    args: &Args,
+    classifier: &Classifier,
+    path: &Path,
+    mut see: impl FnMut(u64, &[f32], &Verdict),
+) -> (Vec<Finding>, anyhow::Result<()>) {
     if !args.events {
         return match judge_clip(classifier, path) {
             Ok(labels) => (labels.into_iter().take(args.top.into()).map(|label| (None, label)).collect(), Ok(())),
@@ -123,7 +134,10 @@ fn findings(args: &Args, classifier: &Classifier, path: &Path) -> (Vec<Finding>,
     }
     let (mut segmenter, mut segments) = (Segmenter::new(classifier, args.smoothing(), args.min_confidence), Vec::new());
     let mut emit = |segment| segments.push(segment);
-    let read = judge_windows(classifier, path, |start, cut, verdict| segmenter.push(start, cut, verdict, &mut emit));
+    let read = judge_windows(classifier, path, |start, cut, verdict| {
+        see(start, cut, &verdict);
+        segmenter.push(start, cut, verdict, &mut emit);
+    });
     segmenter.finish(&mut emit);
     let outcome =
         if read.is_err() && segments.is_empty() { read } else { args.annotations.write(path, &segments).and(read) };
