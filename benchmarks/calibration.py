@@ -1,11 +1,11 @@
-"""Self-calibration: headings with no starting guess, gains and clocks, the honesty of the sigmas, and speed."""
+"""Self-calibration: headings with no starting guess, gains and clocks, and the honesty of the sigmas."""
 
 import math
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Bench, Run, arguments, read_table, run
+from harness import Bench, arguments, read_table, run
 
 Table = dict[str, dict[str, str]]
 GRID = "audio = false\nfaults = { gain_sigma_db = 1.5 }\n"
@@ -21,7 +21,6 @@ def by_node(text: str) -> Table:
 class Result:
     """A calibration beside the truth."""
 
-    run: Run
     found: Table
     truth: Table
 
@@ -49,7 +48,7 @@ def calibrate(bench: Bench, scene: Path) -> Result:
     bare = "node,x_m,y_m,z_m\n" + "".join(f"{n},{r['x_m']},{r['y_m']},{r['z_m']}\n" for n, r in given.items())
     done = run(bench.fusion, "calibrate", "--nodes", "-", scene / "observations.csv", stdin=bare)
     truth = scene / "truth-nodes.csv"
-    return Result(done, by_node(done.output), by_node(truth.read_text()) if truth.exists() else given)
+    return Result(by_node(done.output), by_node(truth.read_text()) if truth.exists() else given)
 
 
 def rms(values: list[float]) -> float:
@@ -69,7 +68,6 @@ def headings(bench: Bench) -> None:
             )
             bench.show(f"{name}: rms heading error, deg", rms([e for r in results for e in r.errors("heading_deg")]))
             bench.show(f"{name}: rms error in stated sigmas", rms([z for r in results for z in r.heading_sigmas()]))
-            bench.show(f"{name}: CPU s", statistics.fmean(result.run.cpu_s for result in results))
     room = calibrate(bench, bench.data / "field/dortmund-bearings")
     bench.show("dortmund-bearings: worst heading, deg", room.worst(), at_most=3)
 
@@ -87,18 +85,14 @@ def faults(bench: Bench) -> None:
     bench.show("twenty shots: worst clock, ms", 1e3 * result.worst("clock_offset_s"), at_most=1)
 
 
-def speed(bench: Bench) -> None:
-    """CPU time of the whole command, beside that of replaying the same file."""
+def long_and_wide(bench: Bench) -> None:
+    """Headings from a long record, and of many nodes."""
     for nodes, walkers, seconds in ((6, 2, 3600), (100, 30, 60), (100, 30, 600)):
         grid = f"grid = {{ nodes = {nodes}, spacing_m = 120, jitter_m = 30 }}\n"
         scene, _ = bench.simulate(f"duration_s = {seconds}\n{GRID}{grid}walkers = [{{ count = {walkers}, {WALKERS}")
         result, name = calibrate(bench, scene), f"{nodes} nodes, {seconds} s"
-        replay = run(bench.fusion, "replay", "--nodes", scene / "nodes.csv", scene / "observations.csv")
         bench.show(f"{name}: headings found", len(result.errors("heading_deg")))
         bench.show(f"{name}: rms heading error, deg", rms(result.errors("heading_deg")))
-        bench.show(f"{name}: CPU s", result.run.cpu_s)
-        bench.show(f"{name}: CPU as a multiple of replay's", result.run.cpu_s / replay.cpu_s)
-        bench.show(f"{name}: peak MiB", result.run.peak_mib)
 
 
 def main() -> None:
@@ -107,7 +101,7 @@ def main() -> None:
     headings(bench)
     faults(bench)
     if not bench.quick:
-        speed(bench)
+        long_and_wide(bench)
     bench.finish()
 
 
