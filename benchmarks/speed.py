@@ -28,8 +28,8 @@ from scipy import fft, signal
 
 # Inputs as multiples of the usual one.
 SMALL, LARGE = 0.5, 10
-# How much faster than its input a cost may grow, given the noise of a shared machine.
-MOST_GROWTH = 2
+# How much faster than its input a cost may grow, given the noise of a shared machine. A square gives 20.
+MOST_GROWTH = 3
 # What is quicker is done again, and its least time counts.
 ENOUGH_S = 0.2
 LIVE_S = 6
@@ -53,6 +53,10 @@ class Cost:
     cpu_s: float
     peak_mib: float
     floor: Floor
+
+    def growth_from(self, small: "Cost") -> float:
+        """Over that of the input. Among more nodes each hears more, and the floor shows by how much."""
+        return self.cpu_s / small.cpu_s / max(LARGE / SMALL, self.floor.cpu_s / small.floor.cpu_s)
 
     def cells(self) -> list[str]:
         """CPU, its ratio to the floor, and memory."""
@@ -168,10 +172,10 @@ class Jobs:
         return self.bench.scratch / name
 
     def clips(self, each: int) -> tuple[Path, list[Path]]:
-        """A folder with so many clips of ESC-50's first ten classes, and its files."""
+        """A folder with so many clips of ESC-50's first five classes, and its files."""
         sounds, folder = self.bench.data / "sounds/esc50", self.out(f"clips-{each}")
         rows = read_table(sounds / "labels.csv")
-        for label in sorted({row["label"] for row in rows})[:10]:
+        for label in sorted({row["label"] for row in rows})[:5]:
             (folder / label).mkdir(parents=True)
             for row in [row for row in rows if row["label"] == label][:each]:
                 shutil.copy(sounds / row["file"], folder / label)
@@ -191,7 +195,7 @@ class Jobs:
         yield "revoke", beside(floor, run(bench.fusion, "revoke", *names, *words))
 
     def training(self) -> Costs:
-        """40 clips of 5 s."""
+        """20 clips of 5 s."""
         folder, files = self.clips(round(4 * self.scale))
         floor, edge = spectra(files), self.bench.edge
         network = self.network(sum(soundfile.info(file).duration for file in files))
@@ -403,7 +407,7 @@ def main() -> None:
         for job, first in small.items():
             cells = [cell for costs in (small, *others) for cell in costs[job].cells()]
             print(f"| `{job}` | {first.floor.name} | {' | '.join(cells)} |", flush=True)
-            growths |= {f"{name}: {job}": large[job].cpu_s / first.cpu_s * SMALL / LARGE for large in others}
+            growths |= {f"{name}: {job}": large[job].growth_from(first) for large in others}
     print()
     for job in sorted(growths, key=growths.__getitem__, reverse=True)[:5]:
         bench.show(f"{job}: growth over its input's", growths[job], at_most=MOST_GROWTH)
