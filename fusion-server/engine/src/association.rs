@@ -111,3 +111,60 @@ fn assign(claims: &mut [Claim], bearings: usize) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const BEARINGS: usize = 3;
+
+    /// For each source, its odds on each bearing that it claims.
+    fn any_claims() -> impl Strategy<Value = Vec<Claim>> {
+        let odds = prop::option::of((-3.0..3f32).prop_map(f32::exp));
+        prop::collection::vec(odds, BEARINGS..=4 * BEARINGS).prop_map(|all| {
+            let claim = |(at, odds): (usize, Option<f32>)| {
+                Some(Claim { source: at / BEARINGS, bearing: at % BEARINGS, odds: odds?, freedom: 1.0 })
+            };
+            all.into_iter().enumerate().filter_map(claim).collect()
+        })
+    }
+
+    /// Every set of claims, by their places, in which no source or bearing comes twice.
+    fn assignments(claims: &[Claim]) -> Vec<Vec<usize>> {
+        claims.iter().enumerate().fold(vec![Vec::new()], |mut sets, (place, claim)| {
+            let fits = |&other: &usize| claims[other].source != claim.source && claims[other].bearing != claim.bearing;
+            let open = sets.iter().filter(|set| set.iter().all(fits));
+            sets.extend(Vec::from_iter(open.map(|set| [&set[..], &[place]].concat())));
+            sets
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn jpda_is_near_the_sum_over_all_assignments(mut claims in any_claims()) {
+            Associator::default().settle(Association::Jpda, &mut claims, BEARINGS);
+            let sets = assignments(&claims);
+            let weight = |set: &Vec<usize>| set.iter().map(|&place| claims[place].odds).product::<f32>();
+            let worth = |claim: &Claim| claim.odds * claim.freedom;
+            // Belief propagation is exact where the claims form no loop, as on one bearing.
+            let tolerance = if claims.iter().all(|claim| claim.bearing == claims[0].bearing) { 1e-4 } else { 0.2 };
+            for (place, claim) in claims.iter().enumerate() {
+                let exact = sets.iter().filter(|set| set.contains(&place)).map(weight).sum::<f32>()
+                    / sets.iter().map(weight).sum::<f32>();
+                let own = claims.iter().filter(|other| other.source == claim.source);
+                let found = worth(claim) / (1.0 + own.map(worth).sum::<f32>());
+                prop_assert!((found - exact).abs() < tolerance, "{found} for {exact}");
+            }
+        }
+
+        #[test]
+        fn gnn_takes_the_best_assignment(mut claims in any_claims()) {
+            Associator::default().settle(Association::Gnn, &mut claims, BEARINGS);
+            let (sets, taken) = (assignments(&claims), Vec::from_iter((0..claims.len()).filter(|&at| claims[at].freedom == 1.0)));
+            let gain = |set: &Vec<usize>| set.iter().map(|&at| (f64::from(claims[at].odds) * EAGERNESS).ln_1p()).sum::<f64>();
+            prop_assert!(sets.contains(&taken) && sets.iter().all(|set| gain(set) < gain(&taken) + 1e-9));
+        }
+    }
+}

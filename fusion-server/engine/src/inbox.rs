@@ -87,3 +87,34 @@ impl Inbox {
         entries
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn each_report_comes_once_in_order_and_never_early(
+            arrivals in prop::collection::btree_set((0..4usize, 0..2000i64), 0..40).prop_map(Vec::from_iter).prop_shuffle(),
+            per_step in 1..20usize,
+        ) {
+            let (mut inbox, mut waiting, mut now) = (Inbox::default(), Vec::new(), Time::ZERO);
+            inbox.renumber(&[], 4);
+            let mut lots = arrivals.chunks(per_step);
+            while lots.len() > 0 || !waiting.is_empty() {
+                for &(node, time_ms) in lots.next().unwrap_or_default() {
+                    let time = Time::from_nanos(time_ms * 1_000_000);
+                    assert!(inbox.push(Entry { node, time, content: Content::Offline }));
+                    waiting.push((node, time));
+                }
+                now = now + REPORT_PERIOD;
+                waiting.sort_unstable();
+                let due = Vec::from_iter(waiting.extract_if(.., |(_, time)| *time <= now));
+                prop_assert_eq!(Vec::from_iter(inbox.take(now).iter().map(|entry| (entry.node, entry.time))), due);
+            }
+            prop_assert_eq!((inbox.first_step(), inbox.waiting), (None, vec![0; 4]));
+        }
+    }
+}
