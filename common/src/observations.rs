@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use crate::angle::Azimuth;
-use crate::report::{Bearing, Content, Direction, Label, MAX_BEARINGS, Name, Onset, Report, Sound, check_name};
+use crate::report::{
+    Bearing, Content, Direction, Label, MAX_BEARINGS, Name, Onset, Report, Sound, check_name, normal_name,
+};
 use crate::table::{Column, Row, TableError, TableReader, TableWriter};
 use crate::time::Time;
 
@@ -49,7 +51,8 @@ pub fn read_observations<S>(
     for path in paths {
         gathered.read(TableReader::open(path.as_ref(), &HEADER[..2])?, &mut on_bad_row)?;
     }
-    Ok(gathered.in_order())
+    let file = if let [only] = paths { only.as_ref().display().to_string() } else { "the observations".into() };
+    Ok(gathered.in_order(|cause| on_bad_row(TableError { file: file.clone(), line: None, cause })))
 }
 
 /// Only the reports of [`read_observations`].
@@ -97,6 +100,7 @@ impl<S> Gathered<S> {
     }
 
     fn name(&mut self, text: &str) -> Name {
+        let text = &*normal_name(text);
         self.names.get(text).cloned().unwrap_or_else(|| {
             let name = Name::from(text);
             self.names.insert(name.clone());
@@ -162,8 +166,9 @@ impl<S> Gathered<S> {
     }
 
     /// The order does not depend on that of the rows. Where one recording ends as the next begins,
-    /// `Offline` comes first, so that the node goes on listening.
-    fn in_order(mut self) -> Observations<S> {
+    /// `Offline` comes first, so that the node goes on listening. Bearings past the limit are left out, and
+    /// `on_excess` is told.
+    fn in_order(mut self, mut on_excess: impl FnMut(String)) -> Observations<S> {
         let rank = |report: &Report| match &report.content {
             Content::Offline => (0, 0),
             Content::Bearings(_) => (1, 0),
@@ -176,6 +181,16 @@ impl<S> Gathered<S> {
             together.sort_by(|(_, a), (_, b)| a.node.cmp(&b.node).then(rank(a).cmp(&rank(b))));
         }
         self.reports.dedup_by(|next, last| absorb(last, next));
+        self.reports.dedup_by(|next, last| {
+            let is_excess = are_together(last, next) && rank(&last.1) == (1, 0) && rank(&next.1) == (1, 0);
+            if is_excess {
+                let Report { node, time, .. } = &last.1;
+                on_excess(format!(
+                    "node '{node}' has more than {MAX_BEARINGS} bearings at {time} s; were the times rounded?"
+                ));
+            }
+            is_excess
+        });
         for (_, report) in &mut self.reports {
             if let Content::Bearings(bearings) = &mut report.content {
                 bearings.sort_by(|a, b| a.direction.azimuth.degrees().total_cmp(&b.direction.azimuth.degrees()));
@@ -187,12 +202,16 @@ impl<S> Gathered<S> {
     }
 }
 
+fn are_together((last_step, last): &Stepped, (next_step, next): &Stepped) -> bool {
+    last.time == next.time && last_step == next_step && last.node == next.node
+}
+
 /// Moves `next` into `last` if they are rows of one report.
-fn absorb((last_step, last): &mut Stepped, (next_step, next): &mut Stepped) -> bool {
-    if last.time != next.time || last_step != next_step || last.node != next.node {
+fn absorb(last: &mut Stepped, next: &mut Stepped) -> bool {
+    if !are_together(last, next) {
         return false;
     }
-    match (&mut last.content, &mut next.content) {
+    match (&mut last.1.content, &mut next.1.content) {
         (Content::Bearings(all), Content::Bearings(more)) if all.len() + more.len() <= MAX_BEARINGS => {
             all.reserve_exact(more.len());
             all.append(more);
@@ -346,7 +365,7 @@ mod tests {
         let (mut reports, mut errors) = (Gathered::new(|_| Ok(())), Vec::new());
         let table = TableReader::new("o.csv", io::Cursor::new(text), &HEADER[..2]).unwrap();
         reports.read(table, &mut |error| errors.push(error.to_string())).unwrap();
-        (reports.in_order().reports.into_iter().map(|(_, report)| report).collect(), errors)
+        (reports.in_order(|cause| errors.push(cause)).reports.into_iter().map(|(_, report)| report).collect(), errors)
     }
 
     fn file(rows: &[&str]) -> String {
@@ -368,6 +387,14 @@ mod tests {
         assert!(errors[0].contains("line 2: azimuth_deg is 'nan'"), "{errors:?}");
         assert!(errors[1].contains("line 3: time_s '1e15' is an impossible time"), "{errors:?}");
         assert!(errors[2].contains("line 4: elevation_deg is 100"), "{errors:?}");
+    }
+
+    #[test]
+    fn a_report_of_too_many_bearings_is_named_and_cut() {
+        let rows: String = (0..2 * (MAX_BEARINGS + 1)).map(|row| format!("1.77899E+09,{},{row}\n", row % 2)).collect();
+        let (reports, errors) = read(format!("time_s,node,azimuth_deg\n{rows}"));
+        assert_eq!(Vec::from_iter(reports.iter().map(|report| lines(&report.content).len())), [MAX_BEARINGS; 2]);
+        assert!(errors.len() == 2 && errors[0].contains("node '0' has more than 64 bearings"), "{errors:?}");
     }
 
     proptest! {

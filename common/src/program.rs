@@ -1,18 +1,22 @@
 //! How every Tyto program starts, ends and treats the files named to it.
 
 use std::fs::{DirBuilder, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::time::Time;
+
+/// Room for a scene with the most nodes, each listed by hand.
+const MAX_TEXT_MIB: u64 = 16;
 
 /// Sends the log to standard error, runs `main`, and turns its error into a message and a status.
 ///
@@ -54,8 +58,43 @@ pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     builder.recursive(true).create(folder)
 }
 
+/// Reads a whole file, unless it is larger than `most_mib`. A wrong name may be that of a recording of many GiB.
+pub fn read_bounded(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
+    let (file, most_bytes, mut bytes) = (File::open(path)?, most_mib << 20, Vec::new());
+    // A pipe or a device has no length to go by.
+    if file.metadata()?.len() > most_bytes || file.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+        return Err(io::Error::other(format!("the file is larger than {most_mib} MiB")));
+    }
+    Ok(bytes)
+}
+
+/// Text as UTF-8, with no byte-order mark.
+pub(crate) fn decoded(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// Reads a file that a user has typed. Its errors name the file.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let read = || io::read_to_string(decoded(&read_bounded(path, MAX_TEXT_MIB)?[..]));
+    read().with_context(|| path.display().to_string())
+}
+
 /// Reads a configuration file. Its errors name the file and show the line.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    let read = || Ok::<T, anyhow::Error>(toml::from_str(&std::fs::read_to_string(path)?)?);
-    read().with_context(|| path.display().to_string())
+    toml::from_str(&read_text(path)?).with_context(|| path.display().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn typed_text_may_be_utf_16_but_not_huge() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, Vec::from_iter("\u{feff}node = 'Tür'".encode_utf16().flat_map(u16::to_le_bytes)))
+            .unwrap();
+        assert_eq!(read_text(file.path()).unwrap(), "node = 'Tür'");
+        file.as_file().set_len((MAX_TEXT_MIB << 20) + 1).unwrap();
+        assert_eq!(read_text(file.path()).unwrap_err().root_cause().to_string(), "the file is larger than 16 MiB");
+    }
 }

@@ -1,8 +1,11 @@
 //! What a node tells the server, in its own frame and by its own clock.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
+
+use unicode_normalization::UnicodeNormalization;
 
 use crate::angle::Azimuth;
 use crate::time::Time;
@@ -103,6 +106,12 @@ pub struct Label {
     pub name: Name,
     /// Its probability, from 0 to 1.
     pub confidence: f64,
+}
+
+/// One spelling for names that look alike: macOS keeps accents apart from their letters in file names, and pasted
+/// text has no-break spaces.
+pub fn normal_name(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() { name.into() } else { name.replace('\u{a0}', " ").nfc().collect() }
 }
 
 /// Refuses a name that is empty, too long, or holds control characters.

@@ -18,10 +18,10 @@ pub struct Time(i64);
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
     /// Neither a number nor a date that can be read one way only.
-    #[error("'{0}' is not a time: write seconds, or a date with the year first as in 2026-05-17T04:30:00Z")]
+    #[error("'{0:.60}' is not a time: write seconds, or a date with the year first as in 2026-05-17T04:30:00Z")]
     Unreadable(String),
     /// Outside [`Time::EARLIEST`] to [`Time::LATEST`].
-    #[error("'{0}' is an impossible time: it must be in seconds, and lie between 1970 and 2200")]
+    #[error("'{0:.60}' is an impossible time: it must be in seconds, and lie between 1970 and 2200")]
     Impossible(String),
 }
 

@@ -1,11 +1,12 @@
 //! Which node made each recording, and when.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use tyto_common::report::{Name, check_name};
+use tyto_common::report::{Name, check_name, normal_name};
 use tyto_common::time::Time;
 
 /// The length of `YYYYMMDD_HHMMSS`.
@@ -78,14 +79,15 @@ pub(crate) fn node_of(path: &Path) -> String {
 /// Under `--node`, files whose names give no time follow one another in the order given.
 pub(crate) fn timelines(paths: &[PathBuf], node: Option<&str>, clock: &ClockArgs) -> anyhow::Result<Vec<Timeline>> {
     let (zone, given_start) = (clock.zone()?, clock.start()?);
-    let mut timelines: Vec<Timeline> = Vec::new();
+    let (mut timelines, mut places) = (Vec::<Timeline>::new(), HashMap::new());
     for path in paths {
         let (named_node, start) = node_and_start(path, &zone);
-        let name = node.unwrap_or(&named_node);
-        check_name("node", name).map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+        let name = Name::from(normal_name(node.unwrap_or(&named_node)));
+        check_name("node", &name).map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
         let recording = Recording { path: path.clone(), start };
-        let Some(timeline) = timelines.iter_mut().rfind(|timeline| &*timeline.node == name) else {
-            timelines.push(Timeline { node: name.into(), recordings: vec![recording] });
+        let place = *places.entry(name.clone()).or_insert(timelines.len());
+        let Some(timeline) = timelines.get_mut(place) else {
+            timelines.push(Timeline { node: name, recordings: vec![recording] });
             continue;
         };
         let first = &timeline.recordings[0];
@@ -152,6 +154,11 @@ mod tests {
         let clock = ClockArgs { start: Some("10".into()), timezone: None };
         let expected = [("a".into(), vec![Some(12.0)]), ("b".into(), vec![Some(10.0)])];
         assert_eq!(starts(&["a_20260517_043002.wav", "b_20260517_043000.wav"], None, clock), expected);
+    }
+
+    #[test]
+    fn a_name_from_macos_is_the_one_that_people_type() {
+        assert_eq!(starts(&["Tu\u{308}r.wav"], None, ClockArgs::default())[0].0, "T\u{fc}r");
     }
 
     #[test]

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use tyto_common::angle::Heading;
 use tyto_common::report::Name;
-use tyto_common::site::{Node, Site};
+use tyto_common::site::{MAX_NODES, Node, Site};
 
 use crate::change::Change;
 
-const MAX_NODES: usize = 100_000;
 /// A nodes file whose origin is further than this from the stored one is of another site.
 const SAME_SITE_M: f64 = 20_000.0;
 /// Degrees turn into metres at least this well.

@@ -1,20 +1,18 @@
 //! `tyto-sim scene`: writes a scene's files.
 
-use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
 use tyto_audio::{AudioFile, AudioWriter, Encoding};
 use tyto_common::observations::ObservationWriter;
+use tyto_common::program::read_text;
 use tyto_common::table::TableWriter;
 use tyto_scene::{MAX_RECORDING_S, Node, Recording, Renderer, Scene, TrueSource, World};
 
 use crate::scene_folder::{Facts, TRUTH_FILE, write_file};
 
-/// Room for the most nodes that a scene can have, each listed by hand.
-const MAX_SCENE_BYTES: u64 = 16 << 20;
 /// Audio for more nodes than this is taken for an oversight: a minute of it is 17 GB.
 const MAX_AUDIO_NODES: usize = 1000;
 /// What a WAV file's 32-bit sizes can count, less its header.
@@ -102,9 +100,7 @@ fn read_scene(name: &Path) -> Result<Scene> {
     if let Some(word) = name.to_str().filter(|name| !name.contains(['.', '/', '\\'])) {
         return Ok(Scene::built_in(word)?);
     }
-    let (file, mut text) = (name.display(), String::new());
-    let bytes = File::open(name).and_then(|input| input.take(MAX_SCENE_BYTES + 1).read_to_string(&mut text));
-    ensure!(bytes.with_context(|| file.to_string())? as u64 <= MAX_SCENE_BYTES, "{file} is larger than 16 MiB");
+    let (file, text) = (name.display(), read_text(name)?);
     Scene::from_toml(&text).map_err(|error| anyhow!("{file}{} {error}", if error.line.is_some() { "," } else { ":" }))
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::Site;
+use super::{REQUIRED, Site};
 use crate::table::{TableError, TableReader, TableWriter, rounded};
 
 /// These are written back with a decimal point, however they were typed.
@@ -40,7 +40,7 @@ pub struct NodesFile {
 impl NodesFile {
     /// Reads a nodes file.
     pub fn read(path: &Path) -> Result<Self, TableError> {
-        Self::from_table(TableReader::open(path, &["node"])?)
+        Self::from_table(TableReader::open(path, &REQUIRED)?)
     }
 
     fn from_table(table: TableReader) -> Result<Self, TableError> {
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn changes_leave_the_other_cells_as_they_were() {
         let text = b"Node;Lat;Lon;Heading;Note\na;45,5;7,25;10;caf\xe9, roof\nb;45,501;7,25;;=1+1\n";
-        let table = TableReader::new("nodes.csv", text.as_slice(), &["node"]).unwrap();
+        let table = TableReader::new("nodes.csv", text.as_slice(), &REQUIRED).unwrap();
         let mut file = NodesFile::from_table(table).unwrap();
         file.set_number(1, "heading_deg", 33.333, 2);
         file.set_number(0, "gain_db", -1.5, 1);

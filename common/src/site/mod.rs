@@ -15,6 +15,14 @@ use crate::table::{Column, Row, TableError, TableReader, TableWriter};
 pub use correction::{Correction, Corrections};
 pub use file::NodesFile;
 
+/// The most nodes in a site.
+pub const MAX_NODES: usize = 100_000;
+/// What a nodes file's header must name.
+const REQUIRED: [&str; 2] = ["node", "x_m or latitude"];
+/// Far enough for any map projection's coordinates.
+const MAX_COORDINATE_M: f64 = 1e8;
+/// No site is smaller than this, and most are in degrees of latitude and longitude.
+const LEAST_SPAN_M: f64 = 0.05;
 /// No node stands further than this from the first.
 const MAX_SPAN_M: f64 = 500_000.0;
 /// How far a node's metres may be from its latitude and longitude, plus a share of its distance.
@@ -57,6 +65,11 @@ fn place(row: Row, columns: [Column; 2]) -> Result<Option<LatLon>, TableError> {
     Ok(Some(LatLon { latitude_deg, longitude_deg }))
 }
 
+fn check_position(position_m: [f64; 3]) -> Result<(), String> {
+    let check = |(name, metres)| check_range(name, Some(metres), -MAX_COORDINATE_M..=MAX_COORDINATE_M);
+    ["x_m", "y_m", "z_m"].into_iter().zip(position_m).try_for_each(check)
+}
+
 impl Site {
     /// Reads a nodes file.
     pub fn read(path: &Path) -> Result<Self, TableError> {
@@ -79,8 +92,10 @@ impl Site {
         let mut site = Site::default();
         let (mut names, mut heights_m, mut origin_is_given) = (HashSet::new(), Vec::new(), false);
         while let Some(row) = table.next_row()? {
-            let name: Name = row.required(name, Row::text)?.into();
-            check_name("node", &name).map_err(|cause| row.error(cause))?;
+            let name = row.required(name, Row::name)?;
+            if site.nodes.len() == MAX_NODES {
+                return Err(row.error(format!("a site may have at most {MAX_NODES} nodes")));
+            }
             if !names.insert(name.clone()) {
                 return Err(row.error(format!("node '{name}' is listed twice")));
             }
@@ -94,6 +109,7 @@ impl Site {
             let [x_m, y_m] = site
                 .locate(given_m.filter(|_| origin_is_given), place)
                 .map_err(|cause| row.error(format!("node '{name}' {cause}")))?;
+            check_position([x_m, y_m, z_m.unwrap_or(0.0)]).map_err(|cause| row.error(cause))?;
             heights_m.push(z_m);
             let heading = row.number(heading)?.map(Heading::from_degrees);
             site.nodes.push(Node {
@@ -107,8 +123,22 @@ impl Site {
         if site.nodes.is_empty() {
             return Err(table.error("no node is listed"));
         }
+        if site.has_degrees_for_metres() {
+            return Err(table.error(format!(
+                "all the nodes are within {LEAST_SPAN_M} m of the first; if x and y are degrees, name them longitude and latitude"
+            )));
+        }
         site.set_heights(&heights_m);
         Ok(site)
+    }
+
+    /// As when a GIS has named the longitudes X and the latitudes Y.
+    fn has_degrees_for_metres(&self) -> bool {
+        let [first, rest @ ..] = &self.nodes[..] else { return false };
+        let [x_m, y_m, _] = first.position_m;
+        let span_m =
+            rest.iter().map(|node| (node.position_m[0] - x_m).hypot(node.position_m[1] - y_m)).fold(0.0, f64::max);
+        self.anchor.is_none() && x_m.hypot(y_m) > 1.0 && span_m > 0.0 && span_m < LEAST_SPAN_M
     }
 
     /// The next node's x and y, from whichever of the two it has.
@@ -128,12 +158,9 @@ impl Site {
 
     /// Names the first value of a node that a nodes file could not hold, where the node is to join this site.
     pub fn check(&self, node: &Node) -> Result<(), String> {
-        let [x_m, y_m, z_m] = node.position_m;
+        let [x_m, y_m, _] = node.position_m;
         check_name("node", &node.name)?;
-        // Far enough for any map projection's coordinates.
-        [("x_m", x_m), ("y_m", y_m), ("z_m", z_m)]
-            .into_iter()
-            .try_for_each(|(name, metres)| check_range(name, Some(metres), -1e8..=1e8))?;
+        check_position(node.position_m)?;
         self.locate(Some([x_m, y_m]), None).map_err(|cause| format!("it {cause}"))?;
         node.correction.check()
     }
@@ -175,7 +202,7 @@ mod tests {
     use super::*;
 
     fn read(text: impl Into<Vec<u8>>) -> Result<Site, String> {
-        TableReader::new("nodes.csv", io::Cursor::new(text.into()), &["node"])
+        TableReader::new("nodes.csv", io::Cursor::new(text.into()), &REQUIRED)
             .and_then(|table| Site::from_table(table, |_| Ok(())))
             .map_err(|error| error.to_string())
     }
@@ -194,6 +221,19 @@ mod tests {
     }
 
     #[test]
+    fn a_survey_sheet_gives_its_heights_and_composed_names() {
+        let site = read("Name,Forest\n\nName,Lat,Lon,Elevation\nTu\u{308}r\u{a0}1,45,7,312 m\n").unwrap();
+        assert_eq!((&*site.nodes[0].name, site.nodes[0].position_m[2]), ("T\u{fc}r 1", 312.0));
+    }
+
+    #[test]
+    fn reading_stops_at_the_first_node_too_many() {
+        let rows: String = (0..MAX_NODES + 5).map(|index| format!("{index},0,0\n")).collect();
+        let error = read(format!("node,x_m,y_m\n{rows}")).unwrap_err();
+        assert!(error.contains("line 100002: a site may have at most 100000 nodes"), "{error}");
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (text, expected) in [
             ("node,x_m,y_m\na,0,0\na,1,1\n", "line 3: node 'a' is listed twice"),
@@ -201,7 +241,10 @@ mod tests {
             ("node,lat,lon\na,120,45\n", "no place on Earth"),
             ("node,lat,lon\na,45,7\nb,7,45\n", "more than 500 km"),
             ("node,x_m,y_m,lat,lon\na,0,0,45,7\nb,100,0,45.001,7\n", "disagree"),
-            ("node,east,north\na,0,0\n", "needs x_m and y_m"),
+            ("node,east,north\na,0,0\n", "a column named x_m or latitude"),
+            ("node,x,north\na,0,0\n", "needs x_m and y_m"),
+            ("name,X,Y\na,7.25,45.5\nb,7.2504,45.5\n", "name them longitude and latitude"),
+            ("node,x_m,y_m,z_m\na,0,0,1e9\n", "line 2: z_m is 1000000000, outside"),
             ("node,x_m,y_m,mirrored\na,0,0,perhaps\n", "line 2: mirrored is 'perhaps'"),
             ("node,x_m,y_m,gain_db\na,0,0,1e9\n", "line 2: gain_db is"),
             ("node,x_m,y_m\n", "no node is listed"),

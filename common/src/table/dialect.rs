@@ -1,7 +1,7 @@
 //! Finds a table's header, separator and decimal mark from its first lines.
 
 /// Other names under which people keep Tyto's columns.
-const ALIASES: [(&str, &str); 27] = [
+const ALIASES: [(&str, &str); 30] = [
     ("lat", "latitude"),
     ("latitude_deg", "latitude"),
     ("lon", "longitude"),
@@ -10,6 +10,9 @@ const ALIASES: [(&str, &str); 27] = [
     ("longitude_deg", "longitude"),
     ("alt", "altitude_m"),
     ("altitude", "altitude_m"),
+    ("ele", "altitude_m"),
+    ("elevation", "altitude_m"),
+    ("elevation_m", "altitude_m"),
     ("name", "node"),
     ("x", "x_m"),
     ("y", "y_m"),
@@ -57,6 +60,24 @@ pub(super) fn could_be_thousands(number: &str, mark: char) -> bool {
     })
 }
 
+/// A number without its thousands marks, where they can be nothing else: `1,234.5`, `1.234,5` or `1 234`.
+pub(super) fn ungrouped(number: &str) -> Option<String> {
+    let mark = number.chars().find(|mark| ",.' \u{a0}\u{202f}".contains(*mark))?;
+    let decimal_at = number.find(|c| c != mark && ",.".contains(c));
+    let (whole, fraction) = number.split_at(decimal_at.unwrap_or(number.len()));
+    let (first, rest) = whole.trim_start_matches(['-', '+', '−']).split_once(mark)?;
+    let is_grouped = (1..=3).contains(&first.len()) && rest.split(mark).all(|group| group.len() == 3);
+    (is_grouped && (decimal_at.is_some() || !",.".contains(mark)))
+        .then(|| with_point(&(whole.replace(mark, "") + fraction)))
+}
+
+/// A cell without the unit that its column's name ends in: `1.5 m` under `x_m` is `1.5`.
+pub(super) fn without_unit<'a>(cell: &'a str, column: &str) -> &'a str {
+    let number = cell.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let is_unit = |unit: &str| column.rsplit_once('_').is_some_and(|(_, own)| own.eq_ignore_ascii_case(unit));
+    if number.len() < cell.len() && is_unit(&cell[number.len()..]) { number.trim_end() } else { cell }
+}
+
 /// A number as Rust reads it: a decimal point, a plain minus and no degree sign.
 pub(super) fn with_point(number: &str) -> String {
     number.replace(',', ".").replace('−', "-").replace('°', "")
@@ -76,15 +97,16 @@ pub(super) fn csv_reader<R: std::io::Read>(separator: u8, input: R) -> csv::Read
 }
 
 impl Dialect {
-    /// The header is the first line that names every `required` column.
+    /// The header is the first line that names every `required` column, or one of those in `this or that`.
     pub(super) fn of(head: &[u8], required: &[&str]) -> Result<Self, String> {
         let mut fewest_missing = required.to_vec();
         let mut header_offset = 0;
         for line in head.split_inclusive(|&byte| byte == b'\n' || byte == b'\r') {
-            for separator in *b",;\t|" {
+            for separator in b",;\t|".iter().copied().filter(|separator| line.contains(separator)) {
                 let record = csv_reader(separator, line).into_byte_records().flatten().next().unwrap_or_default();
                 let header: Vec<_> = record.iter().map(|cell| plain_name(&String::from_utf8_lossy(cell))).collect();
-                let missing: Vec<_> = required.iter().copied().filter(|name| find(&header, name).is_empty()).collect();
+                let lacks = |names: &&str| names.split(" or ").all(|name| find(&header, name).is_empty());
+                let missing: Vec<_> = required.iter().copied().filter(lacks).collect();
                 if missing.is_empty() && header.len() > 1 {
                     let lines_before_header =
                         head[..header_offset].iter().filter(|&&byte| byte == b'\n').count() as u64;

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
 use super::dialect::{self, Dialect, could_be_thousands};
 use super::{TableError, looks_like_formula};
+use crate::program::decoded;
+use crate::report::{Name, check_name, normal_name};
 use crate::time::Time;
 
 /// The header must lie within this many bytes of the start.
@@ -41,6 +41,8 @@ struct Watched {
     bytes_read: u64,
     row_start: u64,
     last_read: Vec<u8>,
+    /// Whether a lone CR ends each line.
+    has_cr_lines: bool,
 }
 
 impl Watched {
@@ -50,6 +52,11 @@ impl Watched {
     }
 }
 
+/// Lines are counted by their LFs.
+fn cr_to_lf(bytes: &mut [u8]) {
+    bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+}
+
 impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.bytes_read - self.row_start > MAX_ROW_BYTES {
@@ -57,6 +64,9 @@ impl Read for Watched {
         }
         let count = self.input.read(buffer)?;
         self.bytes_read += count as u64;
+        if self.has_cr_lines {
+            cr_to_lf(&mut buffer[..count]);
+        }
         buffer[..count].clone_into(&mut self.last_read);
         Ok(count)
     }
@@ -89,13 +99,17 @@ impl TableReader {
     /// Like [`Self::open`] for any input. `file` is its name in messages.
     pub fn new(file: &str, input: impl Read + 'static, required: &[&str]) -> Result<Self, TableError> {
         let error = |cause| TableError { file: file.into(), line: None, cause };
-        let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let mut input = decoded(input);
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|e| error(e.to_string()))?;
+        let has_cr_lines = !head.contains(&b'\n');
+        if has_cr_lines {
+            cr_to_lf(&mut head);
+        }
         let dialect = Dialect::of(&head, required).map_err(error)?;
         let decimal_mark = dialect.decimal_mark(&head);
         let input = Box::new(Cursor::new(head.split_off(dialect.header_offset)).chain(input));
-        let watched = Watched { input, bytes_read: 0, row_start: 0, last_read: Vec::new() };
+        let watched = Watched { input, bytes_read: 0, row_start: 0, last_read: Vec::new(), has_cr_lines };
         let mut rows = dialect::csv_reader(dialect.separator, watched);
         let mut record = csv::ByteRecord::new();
         rows.read_byte_record(&mut record).map_err(|e| error(e.to_string()))?;
@@ -202,12 +216,20 @@ impl<'a> Row<'a> {
         Ok(Some(text).filter(|text| !text.is_empty()))
     }
 
+    /// The name of a node, a label or an event, or `None` if the cell is empty.
+    pub fn name(self, column: Column) -> Result<Option<Name>, TableError> {
+        let Some(name) = self.text(column)?.map(normal_name) else { return Ok(None) };
+        check_name(column.name, &name).map_err(|cause| self.error(cause))?;
+        Ok(Some(name.into()))
+    }
+
     /// A cell's text with a decimal point for its decimal mark. `NA`, as R writes it, is empty.
     fn numeral(self, column: Column) -> Result<Option<Cow<'a, str>>, TableError> {
         let Some(text) = self.text(column)? else { return Ok(None) };
         if ["NA", "N/A", "null"].iter().any(|unknown| text.eq_ignore_ascii_case(unknown)) {
             return Ok(None);
         }
+        let text = dialect::without_unit(text, column.name);
         let has_comma = text.contains(',');
         let doubtful = match (self.table.decimal_mark, has_comma) {
             (Some(','), false) => could_be_thousands(text, '.'),
@@ -226,13 +248,11 @@ impl<'a> Row<'a> {
     /// A finite number, or `None` if the cell is empty.
     pub fn number(self, column: Column) -> Result<Option<f64>, TableError> {
         let Some(numeral) = self.numeral(column)? else { return Ok(None) };
-        match numeral.parse::<f64>() {
-            Ok(number) if number.is_finite() => Ok(Some(number)),
-            _ => {
-                let text = self.text(column)?.unwrap_or_default();
-                Err(self.error(format!("{} is '{text}', which is not a finite number", column.name)))
-            }
-        }
+        let text = || self.text(column).ok().flatten().unwrap_or_default();
+        let grouped = || dialect::ungrouped(dialect::without_unit(text(), column.name))?.parse().ok();
+        let number = numeral.parse().ok().or_else(grouped).filter(|number: &f64| number.is_finite());
+        let fault = || self.error(format!("{} is '{:.60}', which is not a finite number", column.name, text()));
+        number.ok_or_else(fault).map(Some)
     }
 
     /// A whole number from zero up, or `None` if the cell is empty.

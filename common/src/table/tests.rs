@@ -37,10 +37,21 @@ fn every_dialect_gives_the_same_rows() {
 }
 
 #[test]
+fn thousands_marks_and_the_columns_unit_are_read_past() {
+    for cell in ["-1,203.5", "-1.203,5", "−1\u{a0}203,5", "-1 203.5", "-1'203.5", "-1203.5 m", "-1,203.5M"] {
+        assert_eq!(read(format!("node\tx_m\na\t{cell}\n")), Ok(vec![("a".into(), Some(-1203.5))]), "{cell}");
+    }
+}
+
+#[test]
 fn faults_name_the_line_and_the_cause() {
     for (text, expected) in [
         (&b"title\n\nnode,x_m\na,1\n\nb,NaN\nc,2\n"[..], "t.csv, line 6: x_m is 'NaN'"),
         (b"node,x_m\r\na,1\r\n\r\nb,far\r\nc,2\r\n", "t.csv, line 4: x_m is 'far'"),
+        (b"title\rnode,x_m\ra,1\rb,far\rc,2\r", "t.csv, line 4: x_m is 'far'"),
+        (b"node,x_m\na,12 mm\n", "line 2: x_m is '12 mm'"),
+        (b"node,x_m\na,45.123.456\n", "line 2: x_m is '45.123.456'"),
+        (b"node,x_m\na,12 34\n", "line 2: x_m is '12 34'"),
         (b"node,x_m\na,1,5\n", "line 2: 3 cells under a header of 2"),
         (b"node,x_m\na,1.5\nb,\"1,234\"", "line 3: x_m '1,234' could be a decimal or thousands"),
         (b"node;x_m\na;1,5\nb;1.234\n", "line 3: x_m '1.234' could be a decimal or thousands"),

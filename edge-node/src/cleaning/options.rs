@@ -1,17 +1,16 @@
 //! The options that `denoise` and `separate` share.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use tyto_common::program::read_bounded;
 use tyto_denoise::{Aim, BeamKind, Method, Model, Settings};
 
 use crate::listener::{Hearing, HearingArgs};
 
 /// Far above any model's size. A larger file is something else, and is not read in full.
-const MAX_MODEL_BYTES: u64 = 16 << 20;
+const MAX_MODEL_MIB: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum MethodName {
@@ -49,9 +48,7 @@ pub(super) struct CleaningArgs {
 }
 
 fn read_model(path: &Path) -> anyhow::Result<Model> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_MODEL_BYTES).read_to_end(&mut bytes)?;
-    Model::from_bytes(&bytes).map_err(|cause| anyhow!(cause))
+    Model::from_bytes(&read_bounded(path, MAX_MODEL_MIB)?).map_err(|cause| anyhow!(cause))
 }
 
 impl MethodName {

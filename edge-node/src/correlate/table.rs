@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::Path;
 
-use tyto_common::report::{Label, Name, check_name};
+use tyto_common::report::{Label, normal_name};
 use tyto_common::table::{Column, Row, TableError, TableReader};
 use tyto_common::time::Time;
 use tyto_dsp::correlate::Call;
@@ -81,11 +81,6 @@ impl<'a> Recordings<'a> {
     }
 }
 
-fn name(row: Row, column: Column, what: &str) -> Result<Option<Name>, TableError> {
-    let checked = |text: &str| check_name(what, text).map(|()| text.into()).map_err(|cause| row.error(cause));
-    row.text(column)?.map(checked).transpose()
-}
-
 /// `None` for a row about a file that is not among the recordings.
 fn call(row: Row, columns: &Columns, recordings: &Recordings) -> Result<Option<Call>, TableError> {
     let [start, end] = columns.span.map(|column| row.required(column, Row::time));
@@ -109,7 +104,8 @@ fn call(row: Row, columns: &Columns, recordings: &Recordings) -> Result<Option<C
         return Err(row.error(format!("confidence is {confidence}, outside 0 to 1")));
     }
     let is_gap = |c: char| c.is_whitespace() || c == ',' || c == ';';
-    let listed = row.text(columns.nodes)?.unwrap_or_default().split(is_gap).filter(|name| !name.is_empty());
+    let listed = normal_name(row.text(columns.nodes)?.unwrap_or_default());
+    let listed = listed.split(is_gap).filter(|name| !name.is_empty());
     let node = |name: &str| {
         let unknown = || row.error(format!("nodes names '{name}', which made none of the recordings"));
         recordings.nodes.get(name).copied().ok_or_else(unknown)
@@ -117,8 +113,8 @@ fn call(row: Row, columns: &Columns, recordings: &Recordings) -> Result<Option<C
     Ok(Some(Call {
         span: start..start.plus_seconds(length_s),
         band_hz,
-        name: name(row, columns.event, "event")?,
-        label: name(row, columns.label, "label")?.map(|name| Label { name, confidence }),
+        name: row.name(columns.event)?,
+        label: row.name(columns.label)?.map(|name| Label { name, confidence }),
         heard_at,
         nodes: listed.map(node).collect::<Result<_, _>>()?,
     }))

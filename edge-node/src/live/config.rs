@@ -7,10 +7,11 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use clap::{Arg, ArgAction, Command, ValueHint};
 use toml::{Spanned, Value};
+use tyto_common::program::read_text;
 
 /// Reads `words` as the options `A`, taking from the file what they leave out.
 pub(super) fn read<A: clap::Args>(path: &Path, words: impl IntoIterator<Item = OsString>) -> anyhow::Result<A> {
-    let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
+    let text = read_text(path)?;
     let keys: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).with_context(|| path.display().to_string())?;
     let mut command = A::augment_args(Command::new("run").no_binary_name(true));
     for (key, value) in keys {

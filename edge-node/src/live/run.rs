@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use tyto_audio::AudioFile;
-use tyto_common::report::{Name, check_name};
+use tyto_common::report::{Name, check_name, normal_name};
 use tyto_common::time::Time;
 use tyto_proto::{DEFAULT_ADDRESS, ServerUrl};
 
@@ -97,6 +97,7 @@ impl Args {
             },
             String::from,
         );
+        let name = normal_name(&name);
         check_name("node", &name).map_err(|cause| anyhow!(cause))?;
         Ok(name.into())
     }

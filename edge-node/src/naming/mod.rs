@@ -12,9 +12,10 @@ pub(crate) mod weights;
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use tyto_audio::{AudioFile, Resampler};
+use tyto_common::program::read_bounded;
 use tyto_learn::{Model, RATE_HZ};
 
 pub(crate) use labeller::Labeller;
@@ -22,14 +23,10 @@ pub use options::Naming;
 pub(crate) use options::NamingArgs;
 
 /// No model or network is larger than this.
-const MAX_MODEL_BYTES: u64 = 1 << 30;
+const MAX_MODEL_MIB: u64 = 1024;
 
 fn read_model_file(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let read = || {
-        ensure!(path.metadata()?.len() <= MAX_MODEL_BYTES, "the file is larger than 1 GiB, which no model is");
-        Ok(std::fs::read(path)?)
-    };
-    read().with_context(|| path.display().to_string())
+    read_bounded(path, MAX_MODEL_MIB).with_context(|| path.display().to_string())
 }
 
 /// Puts a cause down to a file.

@@ -27,7 +27,7 @@ fn path() -> anyhow::Result<PathBuf> {
 /// Loads the pretrained network. The error says how to get it.
 pub(crate) fn yamnet() -> anyhow::Result<Arc<Yamnet>> {
     let path = path()?;
-    let file = std::fs::read(&path).map_err(|error| match error.kind() {
+    let file = tyto_common::program::read_bounded(&path, super::MAX_MODEL_MIB).map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => format!("YAMNet is not at {}", path.display()),
         _ => format!("{}: {error}", path.display()),
     });

@@ -87,7 +87,7 @@ impl Target {
 /// Reads a configuration file. If it has receivers, its errors quote none of it, since that may be a secret.
 pub(crate) fn read_config<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     program::read_toml(path).map_err(|error| {
-        if !std::fs::read_to_string(path).is_ok_and(|text| text.contains("webhook") || text.contains("mqtt")) {
+        if !program::read_text(path).is_ok_and(|text| text.contains("webhook") || text.contains("mqtt")) {
             return error;
         }
         let words = error.root_cause().to_string();
