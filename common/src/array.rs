@@ -9,6 +9,8 @@ use crate::table::{Row, TableError, TableReader, TableWriter};
 pub const MAX_MICROPHONES: usize = 32;
 /// The most channels in a recording or a device.
 pub const MAX_CHANNELS: usize = 256;
+/// Samples beyond this, where full scale is 1, are not audio, and their powers would overflow.
+pub const MAX_SAMPLE: f32 = 1e5;
 /// Microphones further apart than this were most likely measured in centimetres or millimetres.
 const MAX_SPACING_M: f64 = 3.0;
 /// Microphones closer than this are in one place.

@@ -9,7 +9,11 @@ use tyto_common::time::Time;
 use tyto_dsp::{ChannelFault, Format, Pipeline, Settings};
 
 use crate::naming::{Labeller, Naming};
-use crate::presets::{self, Board};
+use crate::presets;
+
+pub(crate) const NO_SIGNAL: &str = "no signal: the samples never change. Look for a muted mixer (alsamixer), or \
+    firmware that gives only processed channels";
+pub(crate) const OVERDRIVEN: &str = "the audio clips, which makes false bearings and hides onsets; lower the gain";
 
 pub(crate) fn format_of(audio: &AudioFile) -> Format {
     Format { rate_hz: audio.rate_hz(), channels: audio.channels() }
@@ -72,12 +76,8 @@ impl Listener {
             tracing::warn!("{node}: only the first of {channels} channels is used; give --array to get directions");
         }
         let array = hearing.array.clone().unwrap_or_else(Array::single);
-        if let Some(board) = Board::of(&array).filter(|board| board.channels != format.channels) {
-            let Board { product, channels, note, .. } = board;
-            tracing::warn!(
-                "{node}: the audio has {} channel(s), but a {product} gives {channels}: {note}",
-                format.channels
-            );
+        if let Some(fault) = presets::firmware_fault(&array, format.channels) {
+            tracing::warn!("{node}: {fault}");
         }
         let pipeline = Pipeline::new(node.clone(), &array, format, start, &hearing.settings)?;
         let label = |naming| Labeller::start(node, naming, array, format, hearing.settings.wave_speed_mps);
@@ -91,16 +91,19 @@ impl Listener {
     }
 
     pub(crate) fn push(&mut self, interleaved: &[f32], emit: &mut impl FnMut(Report)) {
-        let was_deaf = self.pipeline.is_deaf();
+        let (was_deaf, was_overdriven) = (self.pipeline.is_deaf(), self.was_overdriven());
         match &mut self.labeller {
             Some(labeller) => labeller.push(&mut self.pipeline, interleaved, emit),
             None => self.pipeline.push(interleaved, emit),
         }
         let (node, faults) = (&self.node, self.pipeline.channel_faults());
         match (was_deaf, self.pipeline.is_deaf()) {
-            (false, true) => tracing::warn!("{node}: every channel gives only zeros, as if muted or unpowered"),
+            (false, true) => tracing::warn!("{node}: {NO_SIGNAL}"),
             (true, false) => tracing::info!("{node}: there is sound again"),
             _ => {}
+        }
+        if self.was_overdriven() && !was_overdriven {
+            tracing::warn!("{node}: {OVERDRIVEN}");
         }
         if faults != self.faults {
             for fault in faults.iter().filter(|fault| !self.faults.contains(fault)) {
@@ -116,6 +119,11 @@ impl Listener {
     /// See [`Pipeline::resync`].
     pub(crate) fn resync(&mut self, time: Time) {
         self.pipeline.resync(time);
+    }
+
+    /// See [`Pipeline::was_overdriven`].
+    pub(crate) fn was_overdriven(&self) -> bool {
+        self.pipeline.was_overdriven()
     }
 
     /// The channels that are left out now.

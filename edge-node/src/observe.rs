@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use rayon::prelude::*;
 use tyto_audio::AudioFile;
 use tyto_common::observations::ObservationWriter;
-use tyto_common::report::Report;
+use tyto_common::report::{Name, Report};
 use tyto_common::time::Time;
 use tyto_dsp::Format;
 
@@ -24,8 +24,10 @@ use crate::recordings::{self, ClockArgs, Recording, Timeline};
 const SEAMLESS_S: f64 = 1.0;
 /// Reports travel to the writer in batches of this many.
 const BATCH_REPORTS: usize = 256;
-/// A node whose turn to print has not come works this many batches ahead: some three hours of audio.
+/// A stretch whose turn to print has not come works this many batches ahead: some three hours of audio.
 const BATCHES_AHEAD: usize = 200;
+/// For each core, so many stretches may wait for their turn to print.
+const STRETCHES_AHEAD: usize = 8;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -76,27 +78,57 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Works on several nodes at once, and hands their reports over node by node. Counts the files that failed.
+/// Splits one node's recordings where it is sure to have been offline, which is where its work starts afresh.
+fn stretches(mut recordings: &[Recording]) -> impl Iterator<Item = &[Recording]> {
+    let latest_end = |Recording { path, start }: &Recording| {
+        // A pipe can be opened only once. A file that cannot be opened is named when its turn comes.
+        let longest_s =
+            path.is_file().then(|| AudioFile::open(path).map_or(Some(0.0), |audio| audio.longest_s()))??;
+        // A file may begin up to a second after its name says.
+        Some((*start)?.plus_seconds(longest_s + SEAMLESS_S))
+    };
+    std::iter::from_fn(move || {
+        let mut end = Time::EARLIEST;
+        let last = recordings.windows(2).position(|pair| {
+            end = latest_end(&pair[0]).map_or(Time::LATEST, |own| own.max(end));
+            pair[1].start.is_some_and(|start| start.seconds_since(end) >= SEAMLESS_S)
+        });
+        recordings.split_off(..last.map_or(recordings.len(), |last| last + 1)).filter(|stretch| !stretch.is_empty())
+    })
+}
+
+/// Works on several stretches at once, and hands their reports over node by node. Counts the files that failed.
 fn observe_all(
     timelines: &[Timeline],
     hearing: &Hearing,
     mut take: impl FnMut(Report) -> io::Result<()>,
 ) -> io::Result<usize> {
-    let (senders, receivers): (Vec<_>, Vec<_>) = timelines.iter().map(|_| mpsc::sync_channel(BATCHES_AHEAD)).unzip();
+    let (queue, queued) = mpsc::sync_channel(STRETCHES_AHEAD * rayon::current_num_threads());
     let stop = AtomicBool::new(false);
+    let all = timelines.iter().flat_map(|it| stretches(&it.recordings).map(|stretch| (&it.node, stretch)));
+    // The bridge takes the stretches in order, so the one being printed is always being worked on.
+    let jobs = all.map_while(move |stretch| {
+        let (sender, receiver) = mpsc::sync_channel(BATCHES_AHEAD);
+        queue.send(receiver).ok().map(|()| (stretch, sender))
+    });
     std::thread::scope(|scope| {
-        // The bridge takes the nodes in order, so the one being printed is always being worked on.
-        let jobs = timelines.iter().zip(senders).par_bridge();
-        let workers = scope.spawn(|| jobs.map(|(timeline, sender)| observe(timeline, hearing, &sender, &stop)).sum());
-        let taken = receivers.into_iter().flatten().flatten().try_for_each(&mut take);
+        let work = |((node, stretch), sender)| observe(node, stretch, hearing, &sender, &stop);
+        let workers = scope.spawn(move || jobs.par_bridge().map(work).sum());
+        let taken = queued.into_iter().flatten().flatten().try_for_each(&mut take);
         stop.store(true, Ordering::Relaxed);
         let failures = workers.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         taken.map(|()| failures)
     })
 }
 
-/// One node's work. A file that fails is named, and the next is tried.
-fn observe(timeline: &Timeline, hearing: &Hearing, sender: &SyncSender<Vec<Report>>, stop: &AtomicBool) -> usize {
+/// One stretch's work. A file that fails is named, and the next is tried.
+fn observe(
+    node: &Name,
+    stretch: &[Recording],
+    hearing: &Hearing,
+    sender: &SyncSender<Vec<Report>>,
+    stop: &AtomicBool,
+) -> usize {
     let (mut batch, mut failures) = (Vec::new(), 0);
     let mut emit = |report| {
         batch.push(report);
@@ -105,21 +137,21 @@ fn observe(timeline: &Timeline, hearing: &Hearing, sender: &SyncSender<Vec<Repor
             let _ = sender.send(std::mem::take(&mut batch));
         }
     };
-    let mut node = Progress { timeline, hearing, stop, current: None, end: None };
-    for recording in &timeline.recordings {
-        if let Err(error) = node.hear(recording, &mut emit) {
+    let mut progress = Progress { node, hearing, stop, current: None, end: None };
+    for recording in stretch {
+        if let Err(error) = progress.hear(recording, &mut emit) {
             tracing::error!("{error:#}");
             failures += 1;
         }
     }
-    node.go_offline(&mut emit);
+    progress.go_offline(&mut emit);
     let _ = sender.send(batch);
     failures
 }
 
-/// How far one node has come along its timeline.
+/// How far one node has come along a stretch.
 struct Progress<'a> {
-    timeline: &'a Timeline,
+    node: &'a Name,
     hearing: &'a Hearing,
     stop: &'a AtomicBool,
     current: Option<(Listener, Format)>,
@@ -154,7 +186,7 @@ impl Progress<'_> {
         let (listener, _) = match &mut self.current {
             Some(current) => current,
             vacant => {
-                let listener = Listener::new(&self.timeline.node, self.hearing, format, start);
+                let listener = Listener::new(self.node, self.hearing, format, start);
                 vacant.insert((listener.with_context(|| name.to_string())?, format))
             }
         };
@@ -171,5 +203,26 @@ impl Progress<'_> {
         }
         self.end = Some(start.plus_samples(frames, format.rate_hz));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tyto_audio::{AudioWriter, Encoding};
+
+    use super::*;
+
+    #[test]
+    fn one_nodes_files_are_shared_out_at_its_gaps() {
+        let folder = tempfile::tempdir().unwrap();
+        let recording = |(start_s, length_s): (u32, usize)| {
+            let path = folder.path().join(format!("{start_s}.wav"));
+            let mut writer = AudioWriter::new(std::fs::File::create(&path).unwrap(), Encoding::Wav24, 8000, 1).unwrap();
+            writer.write(&vec![0.0; 8000 * length_s]).and_then(|()| writer.finish()).unwrap();
+            Recording { path, start: Some(Time::from_seconds(start_s.into())) }
+        };
+        // The second follows on, and the fourth and fifth lie within the third.
+        let recordings = [(0, 2), (2, 2), (10, 20), (12, 1), (25, 1), (40, 1)].map(recording);
+        assert_eq!(Vec::from_iter(stretches(&recordings).map(<[_]>::len)), [2, 3, 1]);
     }
 }

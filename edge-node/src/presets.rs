@@ -91,6 +91,12 @@ impl Board {
     }
 }
 
+/// What is wrong if this array's audio has so many channels.
+pub(crate) fn firmware_fault(array: &Array, channels: usize) -> Option<String> {
+    let Board { product, channels: due, note, .. } = Board::of(array).filter(|board| board.channels != channels)?;
+    Some(format!("wrong firmware or preset: {channels} channel(s) come, and a {product} gives {due}: {note}"))
+}
+
 /// The array that an `ARRAY` argument names. In a preset's name, letter case and punctuation do not matter.
 pub(crate) fn resolve(name: &str) -> anyhow::Result<Array> {
     let path = Path::new(name);

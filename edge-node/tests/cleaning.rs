@@ -130,6 +130,10 @@ fn a_trained_model_cleans() {
     folder.run("train-denoiser --clean clean --noise noise --steps 200").unwrap();
     folder.run("denoise in.wav out.wav --model denoiser.model").unwrap();
     assert!(snr_db(&clean, &folder.read("out.wav").2) > 12.0);
+
+    fs::write(folder.path("noise/0.wav"), "").unwrap();
+    let log = folder.run("train-denoiser --clean clean --noise noise --steps 1 --out rest.model").unwrap_err();
+    assert!(log.contains("0.wav: the file is empty") && folder.path("rest.model").metadata().unwrap().len() > 0);
 }
 
 /// Two sources, at 0 and 90 degrees, on a square whose side is three samples of travel.

@@ -13,6 +13,9 @@ use symphonia::core::meta::MetadataOptions;
 
 use crate::Header;
 
+/// How AIFF, CAF, AU, Wave64, big-endian WAV and other RIFF files start. A search of their audio may find what passes for MP3.
+const FOREIGN: [&[u8]; 6] = [b"FORM", b"caff", b".snd", b"riff", b"RIFX", b"RIFF"];
+
 pub(crate) struct Compressed {
     container: Box<dyn FormatReader>,
     decoder: Box<dyn AudioDecoder>,
@@ -57,8 +60,12 @@ fn io_error(error: Error) -> io::Error {
 }
 
 impl Compressed {
-    pub(crate) fn open(mut file: File) -> io::Result<(Self, Header)> {
+    /// `magic` is how the file starts.
+    pub(crate) fn open(mut file: File, magic: &[u8]) -> io::Result<(Self, Header)> {
         let unknown = || io::Error::other("this is not WAV, FLAC, Ogg Vorbis or MP3 audio, or its header is damaged");
+        if FOREIGN.iter().any(|start| magic.starts_with(start)) {
+            return Err(unknown());
+        }
         file.rewind().map_err(|_| io::Error::other("a pipe must carry WAV audio"))?;
         let stream = MediaSourceStream::new(Box::new(file), MediaSourceStreamOptions::default());
         let mut container = symphonia::default::get_probe()
@@ -73,7 +80,7 @@ impl Compressed {
         let channels = codec.channels.as_ref().map_or(0, |channels| channels.count());
         // An MP3 file states its length only in the encoder's tag, which also gives the delay.
         let frames = track.num_frames.filter(|_| codec.codec != CODEC_ID_MP3 || track.delay.is_some());
-        let header = Header { rate_hz: codec.sample_rate.unwrap_or(0), channels, frames };
+        let header = Header { rate_hz: codec.sample_rate.unwrap_or(0), channels, frames, most_frames: frames };
         let decoded_places = if codec.codec == CODEC_ID_VORBIS && !from_ffmpeg { vorbis_places(channels) } else { &[] };
         Ok((Self { track: track.id, container, decoder, channels, decoded_places, next_start: None }, header))
     }

@@ -16,6 +16,13 @@ use wav::Wav;
 pub use resample::{RateError, Resampler};
 pub use writer::{AudioWriter, Encoding};
 
+const EXTENSIONS: [&str; 7] = ["wav", "wave", "rf64", "flac", "ogg", "oga", "mp3"];
+
+/// Whether a file in a folder is named as a recording that can be read.
+pub fn has_audio_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
 /// What is wrong with a recording.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -31,7 +38,10 @@ pub struct AudioError {
 struct Header {
     rate_hz: u32,
     channels: usize,
+    /// The length that it promises.
     frames: Option<u64>,
+    /// What it cannot be longer than, however wrong that is.
+    most_frames: Option<u64>,
 }
 
 enum Decoder {
@@ -51,14 +61,18 @@ pub struct AudioFile {
 fn open_decoder(path: &Path) -> io::Result<(Decoder, Header)> {
     let mut file = File::open(path)?;
     let mut magic = Vec::new();
-    file.by_ref().take(12).read_to_end(&mut magic)?;
-    let (decoder, header) = match magic.split_at_checked(4) {
-        None => return Err(io::Error::other("the file is empty")),
-        Some((b"RIFF" | b"RF64" | b"BW64", _)) => Wav::open(file).map(|(wav, header)| (Decoder::Wav(wav), header))?,
-        Some(_) => Compressed::open(file).map(|(decoder, header)| (Decoder::Compressed(decoder), header))?,
+    file.by_ref().take(wav::MAGIC_BYTES as u64).read_to_end(&mut magic)?;
+    let (decoder, header) = match &magic[..] {
+        [] => return Err(io::Error::other("the file is empty")),
+        magic if magic.len() < wav::MAGIC_BYTES => return Err(io::ErrorKind::UnexpectedEof.into()),
+        magic if wav::is_wav(magic) => Wav::open(file).map(|(wav, header)| (Decoder::Wav(wav), header))?,
+        magic => Compressed::open(file, magic).map(|(decoder, header)| (Decoder::Compressed(decoder), header))?,
     };
-    if header.rate_hz == 0 || !(1..=MAX_CHANNELS).contains(&header.channels) {
-        let Header { channels, rate_hz, .. } = header;
+    let Header { channels, rate_hz, .. } = header;
+    if channels > MAX_CHANNELS {
+        return Err(io::Error::other(format!("it has {channels} channels, and the limit is {MAX_CHANNELS}")));
+    }
+    if rate_hz == 0 || channels == 0 {
         return Err(io::Error::other(format!("the header is damaged: it gives {channels} channels at {rate_hz} Hz")));
     }
     Ok((decoder, header))
@@ -85,9 +99,9 @@ impl AudioFile {
         self.header.channels
     }
 
-    /// The length that the header promises, if it gives one.
-    pub fn frames(&self) -> Option<u64> {
-        self.header.frames
+    /// What the recording lasts at most, if that can be told without reading it.
+    pub fn longest_s(&self) -> Option<f64> {
+        self.header.most_frames.map(|frames| frames as f64 / f64::from(self.header.rate_hz))
     }
 
     /// The next few thousand interleaved frames, with full scale at ±1, or `None` at the end.

@@ -136,7 +136,7 @@ mod tests {
                 samples.chunks(700 * channels).for_each(|block| writer.write(block).unwrap());
                 writer.finish().unwrap();
                 let mut audio = AudioFile::open(file.path()).unwrap();
-                assert_eq!((audio.rate_hz(), audio.channels(), audio.frames()), (22_050, channels, Some(5001)));
+                assert_eq!((audio.rate_hz(), audio.channels(), audio.header.frames), (22_050, channels, Some(5001)));
                 let limit = if encoding == Encoding::WavFloat { 2.0 } else { 1.0 };
                 for (read, written) in audio.read_to_end().unwrap().iter().zip(&samples) {
                     assert!((read - written.clamp(-limit, limit)).abs() < 2e-7, "{encoding:?}: {read} for {written}");
@@ -154,6 +154,6 @@ mod tests {
         assert_eq!(shape.header(frames * 24).len(), shape.header(0).len());
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, shape.header(frames * 24)).unwrap();
-        assert_eq!(AudioFile::open(file.path()).unwrap().frames(), Some(frames));
+        assert_eq!(AudioFile::open(file.path()).unwrap().header.frames, Some(frames));
     }
 }

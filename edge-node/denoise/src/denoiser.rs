@@ -89,6 +89,24 @@ pub struct Denoiser {
     preview: Option<usize>,
     /// Samples taken and not yet given back.
     owed: usize,
+    /// Taken off every sample.
+    offset: f32,
+}
+
+/// The audio's offset from zero if that outweighs its sound, and else zero. Its edges would come out as thumps.
+fn offset_of(audio: &[f32]) -> f32 {
+    let mean = |of: fn(f64) -> f64| audio.iter().map(|&sample| of(sample.into())).sum::<f64>() / audio.len() as f64;
+    let (offset, power) = (mean(|sample| sample), mean(|sample| sample * sample));
+    if 2.0 * offset * offset > power { offset as f32 } else { 0.0 }
+}
+
+/// Learns the noise from audio, and gives that audio's offset.
+fn learn(engine: &mut dyn Engine, audio: &[f32], is_sample: bool) -> f32 {
+    let mut audio: Vec<_> = audio.iter().copied().map(sane).collect();
+    let offset = offset_of(&audio);
+    audio.iter_mut().for_each(|sample| *sample -= offset);
+    engine.learn(&audio, is_sample);
+    offset
 }
 
 impl Denoiser {
@@ -104,12 +122,11 @@ impl Denoiser {
             Method::RnNoise => Box::new(RnNoise::new(rate_hz)?),
             Method::None => Box::new(Unchanged),
         };
-        if let Some(noise) = &settings.noise {
-            engine.learn(&noise.iter().copied().map(sane).collect::<Vec<_>>(), true);
-        }
+        let noise = settings.noise.as_ref().filter(|_| settings.method.estimates_noise());
+        let offset = noise.map_or(0.0, |noise| learn(engine.as_mut(), noise, true));
         let wants_preview = settings.method.estimates_noise() && settings.noise.is_none();
         let preview = wants_preview.then_some((settings.preview_s * f64::from(rate_hz)) as usize);
-        Ok(Self { engine, waiting: Vec::new(), preview, owed: 0 })
+        Ok(Self { engine, waiting: Vec::new(), preview, owed: 0, offset })
     }
 
     /// Takes any number of samples, and appends those that are clean by now to `output`.
@@ -144,8 +161,9 @@ impl Denoiser {
 
     fn release(&mut self, output: &mut Vec<f32>) {
         if let Some(length) = self.preview.take() {
-            self.engine.learn(&self.waiting[..length.min(self.waiting.len())], false);
+            self.offset = learn(self.engine.as_mut(), &self.waiting[..length.min(self.waiting.len())], false);
         }
+        self.waiting.iter_mut().for_each(|sample| *sample -= self.offset);
         self.engine.push(&self.waiting, output);
         self.waiting.clear();
         self.waiting.shrink_to(PIECE);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use realfft::num_complex::Complex32;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
-use tyto_dsp::MAX_SAMPLE;
+use tyto_common::array::MAX_SAMPLE;
 
 /// Transforms frames of one length. Several channels can share one.
 pub(crate) struct Transform {

@@ -114,9 +114,9 @@ fn azimuth_of(vector: Vector) -> Azimuth {
 }
 
 impl Geometry {
-    /// `None` if the microphones give no azimuth: there is only one, or they lie on an upright line.
+    /// `None` if the microphones give no azimuth: there are fewer than two, or they lie on an upright line.
     pub fn new(positions_m: &[[f64; 3]], rate_hz: u32, wave_speed_mps: f64) -> Option<Self> {
-        let count = positions_m.len() as f64;
+        let count = (positions_m.len() > 1).then_some(positions_m.len() as f64)?;
         let centre = positions_m.iter().map(|&position| Vector::from(position)).sum::<Vector>() / count;
         let positions_m: Vec<_> = positions_m.iter().map(|&position| Vector::from(position) - centre).collect();
         let moment_m2: Matrix3<f64> = positions_m.iter().map(|position| position * position.transpose()).sum();
@@ -127,7 +127,7 @@ impl Geometry {
         axes.sort_by(|a, b| b.0.total_cmp(&a.0));
         let [(radius_m, longest), (width_m, _), (depth_m, thinnest)] = axes;
         let shape = if width_m <= FLAT_RATIO * radius_m {
-            (count > 1.0 && longest.xy().norm() > TILT).then_some(Shape::Line { along: facing(longest) })?
+            (longest.xy().norm() > TILT).then_some(Shape::Line { along: facing(longest) })?
         } else if depth_m <= FLAT_RATIO * radius_m {
             Shape::Plane { front: facing(thinnest) }
         } else {

@@ -8,7 +8,7 @@ use tyto_common::array::Array;
 use crate::filter;
 use crate::geometry::Vector;
 use crate::lanes::{Complex, LANES, Lanes, TINY, splat};
-use crate::spectrum::Block;
+use crate::spectrum::{Block, Waveform};
 
 /// Channels are compared over this many tiles, up to 3 kHz. Above that, a microphone's own hiss often outweighs a
 /// quiet scene, and it says nothing about gain.
@@ -26,13 +26,24 @@ const TELLING_COHERENCE: f32 = 0.12;
 const STRAY_COHERENCE_SHARE: f32 = 0.25;
 /// The share of clipped samples at which harmonics begin to mislead.
 const CLIPPED_SHARE: f32 = 0.01;
+/// Clipping within less than half of the range is not of the converter, or is only its coarse steps.
+const OVERDRIVEN_SWING: f32 = 1.0;
 /// How many reports in a row condemn a channel, and clear it. A knock on one microphone is over sooner.
 const REPORTS_TO_FAIL: u32 = 3;
 const REPORTS_TO_RECOVER: u32 = 10;
-/// No microphone gives pure zeros for this many reports, which is three seconds, unless it is muted or unpowered.
+/// No microphone gives one value for this many reports, which is three seconds, unless it is muted or unpowered.
 const REPORTS_TO_DEAFNESS: u32 = 15;
 /// The gain, per report, with which differences in level are learned: about five seconds of memory.
 const BALANCE_GAIN: f32 = 0.04;
+
+/// Whether none of the `used` channels, counted from 1, ever changes. No microphone is that quiet.
+pub fn is_flat(interleaved: &[f32], channels: usize, used: impl IntoIterator<Item = usize>) -> bool {
+    used.into_iter().all(|channel| {
+        let mut samples = interleaved.iter().skip(channel - 1).step_by(channels);
+        let first = samples.next();
+        samples.all(|sample| Some(sample) == first)
+    })
+}
 
 /// Why a channel is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +93,7 @@ struct Channel {
     level_db: f32,
     coherence: f32,
     clipped_share: f32,
+    waveform: Waveform,
     /// Its lasting level beside the others.
     offset_db: f32,
     fault: Option<Fault>,
@@ -100,6 +112,8 @@ pub(crate) struct Health {
     learned: f32,
     /// For how many reports in a row every channel has been silent.
     silent_reports: u32,
+    /// For how many reports in a row every channel in use has clipped. It stays once it is [`REPORTS_TO_FAIL`].
+    clipped_reports: u32,
     faults: Vec<ChannelFault>,
     members: Vec<Member>,
 }
@@ -121,6 +135,7 @@ impl Health {
             sorted: Vec::with_capacity(microphones.len()),
             learned: 0.0,
             silent_reports: 0,
+            clipped_reports: 0,
             faults: Vec::with_capacity(microphones.len()),
             members: (0..microphones.len()).map(|microphone| Member { microphone, gain: 1.0 }).collect(),
         }
@@ -138,14 +153,24 @@ impl Health {
         self.silent_reports >= REPORTS_TO_DEAFNESS
     }
 
+    pub(crate) fn was_overdriven(&self) -> bool {
+        self.clipped_reports >= REPORTS_TO_FAIL
+    }
+
     /// Takes in a block, and says whether the set of members has changed.
     pub(crate) fn judge(&mut self, block: &Block) -> bool {
         if block.frames < 2 {
             return false;
         }
         dispatch!(self.level, simd => self.measure(simd, block));
+        if !self.was_overdriven() {
+            let clips = |it: &Channel| it.clipped_share > CLIPPED_SHARE && it.waveform.swing > OVERDRIVEN_SWING;
+            let all_clip =
+                !self.members.is_empty() && self.members.iter().all(|it| clips(&self.channels[it.microphone]));
+            self.clipped_reports = if all_clip { self.clipped_reports + 1 } else { 0 };
+        }
         // Silence is no reference: when most channels are dead, the few that hear are the good ones.
-        let is_silent = |channel: &Channel| channel.level_db < 10.0 * (10.0 * TINY).log10();
+        let is_silent = |channel: &Channel| !channel.waveform.has_signal;
         let usual_db = self.median(|channel| (!is_silent(channel)).then_some(channel.level_db));
         self.silent_reports = if usual_db.is_some() { 0 } else { self.silent_reports.saturating_add(1) };
         let Some(usual_db) = usual_db.filter(|_| self.channels.len() > 1) else { return false };
@@ -220,7 +245,8 @@ impl Health {
                 logarithms += rough_db(power);
             }
             channel.level_db = logarithms.reduce_sum() / (tiles * LANES) as f32;
-            channel.clipped_share = block.clipped[microphone] / (block.frames * block.hop) as f32;
+            channel.waveform = block.waveforms[microphone];
+            channel.clipped_share = channel.waveform.clipped / (block.frames * block.hop) as f32;
         }
         for (own, channel) in self.channels.iter_mut().enumerate() {
             channel.coherence = 0.0;

@@ -17,7 +17,7 @@ mod settings;
 mod spectrum;
 mod steering;
 
-pub use health::{ChannelFault, Fault};
+pub use health::{ChannelFault, Fault, is_flat};
 pub use pipeline::Pipeline;
 pub use settings::{Format, Method, RATE_RANGE_HZ, Sector, Settings, SetupError};
-pub use spectrum::{MAX_SAMPLE, hop_samples};
+pub use spectrum::hop_samples;

@@ -161,9 +161,14 @@ impl Pipeline {
         self.health.faults()
     }
 
-    /// Whether every channel has given digital silence for some seconds.
+    /// Whether every channel has been [flat](crate::is_flat) for some seconds.
     pub fn is_deaf(&self) -> bool {
         self.health.is_deaf()
+    }
+
+    /// Whether all the microphones have ever clipped for longer than a bang lasts.
+    pub fn was_overdriven(&self) -> bool {
+        self.health.was_overdriven()
     }
 
     fn report(&mut self, emit: &mut impl FnMut(Report)) {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 use realfft::num_complex::Complex32;
 use realfft::{RealFftPlanner, RealToComplex};
-use tyto_common::array::Array;
+use tyto_common::array::{Array, MAX_SAMPLE};
 
+use crate::health::is_flat;
 use crate::lanes::{ComplexLanes, LANES, splat};
 use crate::settings::Format;
 
@@ -17,8 +18,6 @@ const HOP_S: f64 = 0.016;
 const TOP_HZ: f64 = 8000.0;
 /// The most frames in a block: a report period of the shortest hops, and one to spare.
 pub(crate) const MAX_FRAMES: usize = 16;
-/// Samples beyond this are not audio, and their powers would overflow. They count as zero, as do NaNs.
-pub const MAX_SAMPLE: f32 = 1e5;
 
 /// A flat peak is clipping only in a hop that swings at least this far. Quiet audio repeats its values by chance.
 const LEAST_CLIPPED_SWING: f32 = 0.02;
@@ -30,12 +29,23 @@ pub fn hop_samples(rate_hz: u32) -> usize {
     sizes.min_by_key(|size: &usize| size.abs_diff(ideal)).unwrap_or(ideal)
 }
 
+/// What one microphone's samples showed since the last report.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Waveform {
+    /// Whether they changed at all.
+    pub has_signal: bool,
+    /// How many sat flat on the peak of their hop.
+    pub clipped: f32,
+    /// The most from trough to peak in a hop.
+    pub swing: f32,
+}
+
 /// The spectra of the frames since the last report. Bin powers add up to the frame's mean square.
 pub(crate) struct Block {
     /// By frame, microphone and tile.
     spectra: Vec<ComplexLanes>,
-    /// By microphone: how many samples sat flat on the peak of their hop.
-    pub clipped: Vec<f32>,
+    /// By microphone.
+    pub waveforms: Vec<Waveform>,
     pub frames: usize,
     pub microphones: usize,
     pub tiles: usize,
@@ -48,7 +58,7 @@ impl Block {
     /// An empty block for other microphones and bins, at the same sample rate.
     pub(crate) fn resized(&self, microphones: usize, tiles: usize) -> Self {
         let spectra = vec![ComplexLanes::default(); MAX_FRAMES * microphones * tiles];
-        Self { spectra, clipped: vec![0.0; microphones], frames: 0, microphones, tiles, ..*self }
+        Self { spectra, waveforms: vec![Waveform::default(); microphones], frames: 0, microphones, tiles, ..*self }
     }
 
     #[inline(always)]
@@ -58,7 +68,7 @@ impl Block {
 
     pub(crate) fn clear(&mut self) {
         self.frames = 0;
-        self.clipped.fill(0.0);
+        self.waveforms.fill(Waveform::default());
     }
 
     /// One microphone's tiles in one frame, from 0 Hz up.
@@ -114,7 +124,7 @@ impl Analyser {
             fft,
             block: Block {
                 spectra,
-                clipped: vec![0.0; microphones],
+                waveforms: vec![Waveform::default(); microphones],
                 hop,
                 frames: 0,
                 microphones,
@@ -158,7 +168,7 @@ impl Analyser {
         let block = &mut self.block;
         let keep = self.primed && block.frames < MAX_FRAMES;
         for (microphone, samples) in self.samples.chunks_exact_mut(2 * self.hop).enumerate() {
-            block.clipped[microphone] += clean(simd, &mut samples[self.hop - 1..]);
+            clean(simd, &mut samples[self.hop - 1..], &mut block.waveforms[microphone]);
             if keep {
                 for ((windowed, sample), weight) in self.windowed.iter_mut().zip(&*samples).zip(&self.window) {
                     *windowed = sample * weight;
@@ -178,9 +188,9 @@ impl Analyser {
     }
 }
 
-/// Zeroes the samples of a hop that are not audio, and counts those that clip. `samples` starts one before the hop.
+/// Zeroes the samples of a hop that are not audio, and notes what they show. `samples` starts one before the hop.
 #[inline(always)]
-fn clean<S: Simd>(simd: S, samples: &mut [f32]) -> f32 {
+fn clean<S: Simd>(simd: S, samples: &mut [f32], waveform: &mut Waveform) {
     let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
     let (mut low, mut high) = (splat(simd, MAX_SAMPLE), splat(simd, -MAX_SAMPLE));
     for chunk in samples[1..].as_chunks_mut().0 {
@@ -197,7 +207,9 @@ fn clean<S: Simd>(simd: S, samples: &mut [f32]) -> f32 {
             flat += (at_peak & sample.simd_eq(f32x16::load_array_ref(simd, before))).select(one, zero);
         }
     }
-    flat.reduce_sum()
+    waveform.has_signal |= !is_flat(&samples[1..], 1, [1]);
+    waveform.clipped += flat.reduce_sum();
+    waveform.swing = waveform.swing.max(high - low);
 }
 
 #[inline(always)]

@@ -1,5 +1,7 @@
 //! Cuts audio into the windows that every model listens to.
 
+use tyto_common::array::MAX_SAMPLE;
+
 use crate::matrix::{dot, scale, sum};
 use crate::{HOP, WINDOW};
 
@@ -7,8 +9,6 @@ use crate::{HOP, WINDOW};
 const PEAK: f32 = 0.5;
 /// A window that swings no further than this is silence. It is less than one step of 16-bit audio.
 const SILENT_PEAK: f32 = 2e-5;
-/// Samples beyond this are not audio. They count as zero, as do NaNs.
-const MAX_SAMPLE: f32 = 1e5;
 /// What is left at the end gets a window of its own if it is longer than this: 100 ms.
 const LEAST_TAIL: usize = 1600;
 /// A clip is judged by this many windows at most: some ten seconds.

@@ -8,11 +8,10 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tyto_audio::{AudioFile, Resampler};
+use tyto_audio::{AudioFile, Resampler, has_audio_extension};
 use tyto_common::program;
 use tyto_denoise::{MAX_CLIP_S, Progress, TRAINING_RATE_HZ, Training};
 
-const EXTENSIONS: [&str; 6] = ["wav", "wave", "flac", "ogg", "oga", "mp3"];
 const CLIP_SAMPLES: usize = MAX_CLIP_S * TRAINING_RATE_HZ as usize;
 /// Of a folder with more clips than this, a random choice is kept. They take at most 1.3 GB.
 const MAX_CLIPS: usize = 2000;
@@ -52,8 +51,7 @@ fn recordings(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
         .filter_entry(|entry| !is_hidden(entry))
     {
         let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
-        let extension = entry.path().extension().unwrap_or_default();
-        if entry.file_type().is_file() && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+        if entry.file_type().is_file() && has_audio_extension(entry.path()) {
             paths.push(entry.into_path());
         }
     }
@@ -78,10 +76,11 @@ fn read_clips(path: &Path, mut take: impl FnMut(&[f32])) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load(folder: &Path, paths: &[PathBuf], random: &mut StdRng) -> anyhow::Result<Vec<Vec<f32>>> {
+/// A file that cannot be read in full is named, and counted in `failures`.
+fn load(folder: &Path, paths: &[PathBuf], random: &mut StdRng, failures: &mut usize) -> anyhow::Result<Vec<Vec<f32>>> {
     let (mut clips, mut seen) = (Vec::new(), 0);
     for path in paths {
-        read_clips(path, |clip| {
+        let read = read_clips(path, |clip| {
             if clip.len() >= LEAST_SAMPLES && clip.iter().any(|sample| sample.abs() > LEAST_PEAK) {
                 seen += 1;
                 if clips.len() < MAX_CLIPS {
@@ -90,9 +89,14 @@ fn load(folder: &Path, paths: &[PathBuf], random: &mut StdRng) -> anyhow::Result
                     *replaced = clip.to_vec();
                 }
             }
-        })?;
+        });
+        *failures += usize::from(read.inspect_err(|error| tracing::error!("{error:#}")).is_err());
     }
-    ensure!(!clips.is_empty(), "{}: its recordings are all silent, or shorter than 0.05 s", folder.display());
+    ensure!(
+        !clips.is_empty(),
+        "{}: its recordings are all silent, unreadable or shorter than 0.05 s",
+        folder.display()
+    );
     let minutes = clips.iter().map(Vec::len).sum::<usize>() as f64 / f64::from(TRAINING_RATE_HZ) / 60.0;
     tracing::info!("{}: using {minutes:.1} minutes of {} recording(s)", folder.display(), paths.len());
     Ok(clips)
@@ -100,8 +104,9 @@ fn load(folder: &Path, paths: &[PathBuf], random: &mut StdRng) -> anyhow::Result
 
 pub(crate) fn run(Args { clean, noise, out, steps, seed }: Args) -> anyhow::Result<()> {
     let (clean_paths, noise_paths) = (recordings(&clean)?, recordings(&noise)?);
-    let mut random = StdRng::seed_from_u64(seed);
-    let (clean, noise) = (load(&clean, &clean_paths, &mut random)?, load(&noise, &noise_paths, &mut random)?);
+    let (mut random, mut failures) = (StdRng::seed_from_u64(seed), 0);
+    let clean = load(&clean, &clean_paths, &mut random, &mut failures)?;
+    let noise = load(&noise, &noise_paths, &mut random, &mut failures)?;
     // A name that cannot be written is refused now, and an older model is kept until the new one is ready.
     let name = || out.display().to_string();
     OpenOptions::new().append(true).create(true).open(&out).with_context(name)?;
@@ -120,5 +125,6 @@ pub(crate) fn run(Args { clean, noise, out, steps, seed }: Args) -> anyhow::Resu
         .write_all(&model.to_bytes())
         .with_context(name)?;
     tracing::info!("wrote {}", out.display());
+    ensure!(failures == 0, "{} was trained without the {failures} recording(s) named above", out.display());
     Ok(())
 }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use tyto_common::array::Array;
+use tyto_dsp::is_flat;
 
 use super::Node;
 use super::card::{Card, Message, STALLED, is_numbered};
-use super::channels::{NO_SIGNAL, is_flat};
 use super::clock::steady_now;
 use super::feed::Feed;
 use super::run::DeviceArgs;
 use super::sample_clock::SampleClock;
 use super::state::Trouble;
+use crate::listener::NO_SIGNAL;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 

@@ -1,4 +1,4 @@
-//! What can be told from a block's channels alone: whether there is a signal, and whether they are in order.
+//! What can be told from a block's channels alone: how loud they are, and whether they are in order.
 
 use crate::presets::Board;
 
@@ -7,23 +7,11 @@ const ROTATING: [&str; 1] = ["respeaker-6"];
 /// The silent pair has less than this share of the power of every microphone.
 const SILENT_SHARE: f32 = 0.05;
 
-pub(super) const NO_SIGNAL: &str = "no signal: the samples never change. Look for a muted mixer (alsamixer), or \
-    firmware that gives only processed channels";
-
 /// One channel's power. Its offset from zero is no sound.
 pub(super) fn power(interleaved: &[f32], channels: usize, index: usize) -> f32 {
     let (samples, frames) = (interleaved.iter().skip(index).step_by(channels), (interleaved.len() / channels).max(1));
     let mean = samples.clone().sum::<f32>() / frames as f32;
     samples.map(|sample| (sample - mean).powi(2)).sum::<f32>() / frames as f32
-}
-
-/// Whether none of these channels, counted from 1, ever changes. No microphone is that quiet.
-pub(super) fn is_flat(interleaved: &[f32], channels: usize, mut used: impl Iterator<Item = usize>) -> bool {
-    used.all(|channel| {
-        let mut samples = interleaved.iter().skip(channel - 1).step_by(channels);
-        let first = samples.next();
-        samples.all(|sample| Some(sample) == first)
-    })
 }
 
 /// Puts a board's channels back in their order.
@@ -91,11 +79,5 @@ mod tests {
             aligner.align(&block(microphones));
             assert_eq!(aligner.rotation, None);
         }
-    }
-
-    #[test]
-    fn only_the_channels_in_use_count_as_a_signal() {
-        let block = [0.5, 0.1, 0.5, 0.2];
-        assert!(is_flat(&block, 2, [1].into_iter()) && !is_flat(&block, 2, [1, 2].into_iter()));
     }
 }

@@ -8,24 +8,22 @@ use tyto_audio::AudioFile;
 use tyto_common::array::Array;
 use tyto_common::report::Name;
 use tyto_common::time::Time;
-use tyto_dsp::Format;
+use tyto_dsp::{Format, is_flat};
 use tyto_proto::{cause_of, v1};
 
-use super::channels::{Aligner, NO_SIGNAL, is_flat, power};
+use super::channels::{Aligner, power};
 use super::clock::{Clock, Reading, steady_now};
-use super::feed::{NO_ORDER, firmware_fault};
+use super::feed::NO_ORDER;
 use super::line::answered;
 use super::run::Args;
-use crate::listener::{Hearing, Listener, format_of};
-use crate::presets::Board;
+use crate::listener::{Hearing, Listener, NO_SIGNAL, OVERDRIVEN, format_of};
+use crate::presets::{Board, firmware_fault};
 
 /// Long enough for a bad channel to be found out.
 const LISTEN_S: usize = 3;
 const PROBES: usize = 8;
 /// A time that is less sure than this moves a sudden sound by over a metre.
 const GOOD_SIGMA_S: f64 = 0.003;
-/// More samples at full scale than this share, and the gain is too high.
-const CLIPPED_SHARE: f32 = 0.001;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
@@ -122,10 +120,10 @@ fn check_audio(args: &Args, node: &Name, hearing: &Hearing, findings: &mut Findi
     }
     let level = |channel| format!("{:.0}", 10.0 * power(&samples, channels, channel - 1).log10());
     findings.say(Verdict::Good, "signal", format!("{} dB", Vec::from_iter(used().map(level)).join(" ")))?;
-    if samples.iter().filter(|sample| sample.abs() > 0.999).count() as f32 > CLIPPED_SHARE * samples.len() as f32 {
-        findings.say(Verdict::Doubtful, "signal", "it clips; lower the gain (alsamixer)")?;
-    }
     listener.push(&samples, &mut drop);
+    if listener.was_overdriven() {
+        findings.say(Verdict::Doubtful, "signal", OVERDRIVEN)?;
+    }
     listener.faults().iter().try_for_each(|fault| findings.say(Verdict::Bad, "channels", fault))?;
     match (listener.faults(), used().count()) {
         ([], 1) => findings.say(Verdict::Doubtful, "channels", "one microphone gives no directions; give --array"),

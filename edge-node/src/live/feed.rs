@@ -11,7 +11,7 @@ use super::channels::Aligner;
 use super::clock::steady_now;
 use super::state::Trouble;
 use crate::listener::Listener;
-use crate::presets::Board;
+use crate::presets::{Board, firmware_fault};
 
 /// The order of the channels should be plain within this time.
 const ORDER_WITHIN: Duration = Duration::from_secs(2);
@@ -24,12 +24,6 @@ pub(super) struct Feed<'a> {
     format: Format,
     aligner: Option<Aligner>,
     began: Time,
-}
-
-/// What is wrong if this array's audio has so many channels.
-pub(super) fn firmware_fault(array: &Array, channels: usize) -> Option<String> {
-    let Board { product, channels: due, note, .. } = Board::of(array).filter(|board| board.channels != channels)?;
-    Some(format!("wrong firmware or preset: {channels} channel(s) come, and a {product} gives {due}: {note}"))
 }
 
 impl<'a> Feed<'a> {

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tyto_common::report::check_name;
+use tyto_audio::has_audio_extension;
+use tyto_common::report::{check_name, normal_name};
 use tyto_common::table::{Row, TableReader};
 
 use super::in_file;
 
 const MAX_CLASSES: usize = 1000;
-const AUDIO_EXTENSIONS: [&str; 6] = ["wav", "flac", "ogg", "oga", "mp3", "rf64"];
 
 /// A clip as the user lists it.
 struct Listed {
@@ -81,14 +81,13 @@ fn in_table(source: &Path) -> anyhow::Result<Vec<Listed>> {
     let (file, label, fold) = (table.column("file")?, table.column("label")?, table.column("fold")?);
     let (mut listed, mut seen) = (Vec::<Listed>::new(), HashMap::new());
     while let Some(row) = table.next_row()? {
-        let (name, label, fold) = (row.required(file, Row::text)?, row.required(label, Row::text)?, row.count(fold)?);
-        check_name("label", label).map_err(|cause| row.error(cause))?;
+        let (name, label, fold) = (row.required(file, Row::text)?, row.required(label, Row::name)?, row.count(fold)?);
         if listed.first().is_some_and(|first| first.fold.is_some() != fold.is_some()) {
             return Err(row.error("some rows have a fold and some have none").into());
         }
         let path = source.parent().unwrap_or(source).join(name.replace('\\', "/"));
         match seen.insert(path.clone(), label.to_lowercase()) {
-            None => listed.push(Listed { path, label: label.into(), fold }),
+            None => listed.push(Listed { path, label: label.to_string(), fold }),
             Some(earlier) if earlier == label.to_lowercase() => {}
             Some(earlier) => {
                 return Err(row.error(format!("{name} is labelled both '{earlier}' and '{label}'")).into());
@@ -113,12 +112,10 @@ fn children(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
 fn in_folders(source: &Path) -> anyhow::Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for folder in children(source)?.into_iter().filter(|path| path.is_dir()) {
-        let label = folder.file_name().unwrap_or_default().to_string_lossy().trim().to_owned();
+        let label = normal_name(folder.file_name().unwrap_or_default().to_string_lossy().trim()).into_owned();
         check_name("label", &label).map_err(in_file(&folder))?;
-        let is_audio = |path: &PathBuf| {
-            AUDIO_EXTENSIONS.iter().any(|known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
-        };
-        let (clips, rest): (Vec<_>, Vec<_>) = children(&folder)?.into_iter().partition(is_audio);
+        let (clips, rest): (Vec<_>, Vec<_>) =
+            children(&folder)?.into_iter().partition(|path| has_audio_extension(path));
         if let Some(first) = rest.first() {
             tracing::warn!(
                 "{} and {} more in its folder are not WAV, FLAC, Ogg or MP3 files, and are left out",

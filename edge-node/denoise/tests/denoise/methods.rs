@@ -48,6 +48,16 @@ fn rnnoise_keeps_a_voice_in_time() {
 }
 
 #[test]
+fn an_offset_from_zero_makes_no_thump() {
+    let noisy = sum(&calls(3.0, 900.0), &hiss(3.0, 0.01, 3));
+    let raised = Vec::from_iter(noisy.iter().map(|sample| sample + 0.4));
+    for method in &METHODS[..4] {
+        let [plain, raised] = [&noisy, &raised].map(|input| denoiser(method, RATE_HZ).whole(input));
+        assert!(snr_db(&plain, &raised) > 30.0, "{}", snr_db(&plain, &raised));
+    }
+}
+
+#[test]
 fn silence_stays_silent() {
     let input = [vec![0.0; samples(1.0)], hiss(1.0, 0.1, 1), vec![0.0; samples(2.0)]].concat();
     for method in &*METHODS {

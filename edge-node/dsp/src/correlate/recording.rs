@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use realfft::{RealFftPlanner, RealToComplex};
+use tyto_common::array::MAX_SAMPLE;
 use tyto_common::time::Time;
 
 use crate::lanes::TINY;
-use crate::spectrum::{MAX_SAMPLE, hop_samples};
+use crate::spectrum::hop_samples;
 
 /// Bins of the spectrogram are pooled into bands of about 250 Hz, which steadies them.
 const BINS_PER_BAND: usize = 8;

@@ -1,10 +1,10 @@
 //! The last third of a second of audio, in blocks.
 
 use fearless_simd::{f32x16, prelude::*};
+use tyto_common::array::MAX_SAMPLE;
 
 use crate::lanes::{LANES, splat};
 use crate::settings::Format;
-use crate::spectrum::MAX_SAMPLE;
 
 /// A block is about this long. Taking out its trend takes out what lies below some 250 Hz.
 const BLOCK_S: f64 = 0.003;

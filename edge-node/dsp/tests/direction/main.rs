@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 use proptest::prelude::*;
 use tyto_common::angle::wrap_deg;
 use tyto_common::report::{Bearing, Content};
-use tyto_dsp::{ChannelFault, Fault, Method, Settings};
+use tyto_dsp::{ChannelFault, Fault, Method, Settings, is_flat};
 
 use self::field::{Field, ring};
 
@@ -170,7 +170,7 @@ fn silence_and_no_audio_give_no_bearing() {
 #[test]
 fn a_muted_array_is_offline_until_it_hears_again() {
     let mut field = board(8);
-    field.samples[6 * 16_000..6 * 6 * 16_000].fill(0.0);
+    field.samples[6 * 16_000..6 * 6 * 16_000].fill(0.25);
     let mut said = Vec::new();
     field.pipeline(&Settings::default()).push(&field.samples, &mut |report| said.push(report));
     let at = said.iter().position(|report| report.content == Content::Offline).unwrap();
@@ -208,6 +208,37 @@ fn a_bad_channel_is_named_and_left_out_and_the_sigma_widens() {
         assert_holds(&reports[SETTLED..], &[260.0], 3.0);
         assert!(last(&reports).direction.sigma_deg > healthy);
     }
+}
+
+#[test]
+fn an_array_whose_channels_all_fail_gives_no_bearings() {
+    let mut field = Field::new(&ring(2, 0.05), 16_000, 3).steady(100.0);
+    for (index, frame) in field.samples.chunks_exact_mut(2).enumerate() {
+        frame[0] *= 0.01;
+        frame[1] = if index < 24_000 { frame[1] } else { 0.0 };
+    }
+    let mut pipeline = field.pipeline(&Settings::default());
+    assert_holds(&field.hear_with(&mut pipeline)[5..], &[], 0.0);
+    assert_eq!(pipeline.channel_faults().len(), 2);
+}
+
+#[test]
+fn clipping_on_all_channels_is_noticed_and_coarse_steps_are_not_taken_for_it() {
+    let was_overdriven = |change: fn(f32) -> f32| {
+        let mut field = board(2).wave([70.0, 0.0], |time_s, _| 0.03 * (TAU * 100.0 * time_s).sin());
+        field.samples.iter_mut().for_each(|sample| *sample = change(*sample));
+        let mut pipeline = field.pipeline(&Settings::default());
+        field.hear_with(&mut pipeline);
+        pipeline.was_overdriven()
+    };
+    assert!(was_overdriven(|sample| (50.0 * sample).clamp(-1.0, 1.0)));
+    assert!(!was_overdriven(|sample| 10.0 * sample) && !was_overdriven(|sample| (32.0 * sample).round() / 128.0));
+}
+
+#[test]
+fn only_the_channels_in_use_count_as_a_signal() {
+    let block = [0.5, 0.1, 0.5, 0.2];
+    assert!(is_flat(&block, 2, [1]) && !is_flat(&block, 2, [1, 2]));
 }
 
 #[test]
