@@ -17,7 +17,8 @@ const WINDOW_S: f64 = WINDOW as f64 / RATE_HZ as f64;
 const PIECE_S: f64 = 0.05;
 /// The window on lasting sounds is cut out this long after a report's time, so that their labels precede the next report.
 const PAST_REPORT_S: f64 = 0.15;
-/// Lasting sounds are listened to at every so many reports, which leaves no gap between windows; a new one sooner.
+/// Lasting sounds are listened to at every so many reports, which leaves no gap between windows. A new one is heard
+/// more often until it fills its window, since the first holds little of it.
 const USUAL_REPORTS: u32 = 5;
 const LEAST_REPORTS: u32 = 2;
 /// An onset's window begins this long before it, and also serves the onsets that follow within the second time.
@@ -95,6 +96,8 @@ pub(super) struct Excerpts {
     /// The lasting sounds of the last order for them, and the reports since.
     ordered: Vec<u64>,
     reports_since: u32,
+    /// The reports since an order last held a new sound.
+    reports_since_new: u32,
     bangs: Vec<Bang>,
 }
 
@@ -109,6 +112,7 @@ impl Excerpts {
             aims: Vec::new(),
             ordered: Vec::new(),
             reports_since: USUAL_REPORTS,
+            reports_since_new: USUAL_REPORTS,
             bangs: Vec::new(),
         }
     }
@@ -150,9 +154,13 @@ impl Excerpts {
     fn note_bearings(&mut self, bearings: &[Bearing], frame: i64) {
         self.aims = bearings.iter().map(|bearing| aim_at(&bearing.direction)).collect();
         self.reports_since = self.reports_since.saturating_add(1);
+        self.reports_since_new = self.reports_since_new.saturating_add(1);
         let ids: Vec<u64> = bearings.iter().filter_map(|bearing| bearing.sound.id).collect();
         let has_new = ids.iter().any(|id| !self.ordered.contains(id));
-        if ids.is_empty() || self.reports_since < if has_new { LEAST_REPORTS } else { USUAL_REPORTS } {
+        let period = if has_new || self.reports_since_new < USUAL_REPORTS { LEAST_REPORTS } else { USUAL_REPORTS };
+        // A window that reaches back before the audio holds a jump from nothing, which sounds like a bang.
+        let is_too_soon = frame < self.frames_in(WINDOW_S);
+        if is_too_soon || ids.is_empty() || self.reports_since < period {
             return;
         }
         let target = |(Bearing { sound, .. }, &aim): (&Bearing, _)| Target {
@@ -167,6 +175,9 @@ impl Excerpts {
             is_sudden: false,
         });
         (self.ordered, self.reports_since) = (ids, 0);
+        if has_new {
+            self.reports_since_new = 0;
+        }
     }
 
     fn note_onset(&mut self, id: u64, direction: Option<&Direction>, frame: i64) {
@@ -246,15 +257,22 @@ mod tests {
     }
 
     #[test]
-    fn silence_gives_no_excerpt_and_a_lasting_sound_one_a_second() {
+    fn silence_gives_no_excerpt_and_a_lasting_sound_one_a_second_once_it_fills_a_window() {
         assert!(cut(|step| (step % 4 == 0).then(|| Content::Bearings(Vec::new()))).is_empty());
         let bearings = Content::Bearings(vec![Bearing { direction: towards(10.0), sound: sound(1) }]);
         let excerpts = cut(|step| (step % 4 == 0 && step >= 100).then(|| bearings.clone()));
-        assert_eq!(excerpts.len(), 5);
-        for (second, excerpt) in (5..).zip(excerpts) {
+        assert_eq!(excerpts.len(), 7);
+        for (report_s, excerpt) in [5.0, 5.4, 5.8, 6.8, 7.8, 8.8, 9.8].into_iter().zip(excerpts) {
             let last_s = f64::from(*excerpt.interleaved.last().unwrap());
-            assert!((last_s - excerpt.time.seconds()).abs() < 1e-5 && (last_s - f64::from(second) - 0.05).abs() < 1e-3);
+            assert!((last_s - excerpt.time.seconds()).abs() < 1e-5 && (last_s - report_s - 0.05).abs() < 1e-3);
         }
+    }
+
+    #[test]
+    fn a_sound_that_is_there_from_the_start_is_heard_in_a_whole_window() {
+        let bearings = Content::Bearings(vec![Bearing { direction: towards(10.0), sound: sound(1) }]);
+        let first = cut(|step| (step % 4 == 0).then(|| bearings.clone())).remove(0);
+        assert!((WINDOW_S..1.1).contains(&first.time.seconds()), "{}", first.time.seconds());
     }
 
     #[test]
@@ -268,7 +286,8 @@ mod tests {
             _ => (step % 4 == 0 && (100..160).contains(&step)).then(|| Content::Bearings(bearings.clone())),
         });
         let named = |excerpt: &Excerpt| Vec::from_iter(excerpt.targets.iter().map(|target| target.sounds[0]));
-        assert_eq!(Vec::from_iter(excerpts.iter().map(named)), [vec![1, 2, 3], vec![2], vec![4], vec![1, 2, 3]]);
+        let all: &[u64] = &[1, 2, 3];
+        assert_eq!(Vec::from_iter(excerpts.iter().map(named)), [all, all, &[2], &[4], all, all]);
     }
 
     #[test]
