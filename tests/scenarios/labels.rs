@@ -48,6 +48,7 @@ fn the_demo_names_its_sounds() {
     let site = Site::new(1, &[SQUARE]);
     let demo = site.start("sim demo --headless --seconds 80");
     let watch = site.start(&format!("fusion watch --server {}", demo.log.after("watch --server ")));
+    assert!(demo.log.after("to label real ones").contains("fetch-model"));
     for (kind, label) in [("track", "engine"), ("track", "voice"), ("track", "drone"), ("event", "gunshot")] {
         watch.output.object(|line| line["type"] == kind && line["label"] == label);
     }

@@ -1,4 +1,4 @@
-//! Trains a small forest on the demo's kinds of sound, so that the demo has labels with no download.
+//! Trains a small forest on the demo's kinds of sound. They are synthetic, and YAMNet calls nearly all of them `other`.
 
 use std::ops::Range;
 
@@ -19,6 +19,9 @@ const LEAKS: [f32; 3] = [0.03, 0.15, 0.35];
 const TREES: usize = 16;
 
 pub(super) fn classifier() -> Result<Classifier> {
+    tracing::info!(
+        "the demo trains a small model on its own made-up sounds; to label real ones, run `tyto-edge fetch-model` once"
+    );
     let scene = Scene::from_toml(include_str!("lesson.toml"))?;
     let labels = PARTS_S.map(|(label, _)| label.to_owned()).into();
     let trainer =
