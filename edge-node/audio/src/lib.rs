@@ -104,6 +104,11 @@ impl AudioFile {
         self.header.most_frames.map(|frames| frames as f64 / f64::from(self.header.rate_hz))
     }
 
+    /// How many of the samples read so far were NaN or infinite. They are given as zeros.
+    pub fn non_numbers(&self) -> u64 {
+        if let Decoder::Wav(wav) = &self.decoder { wav.non_numbers } else { 0 }
+    }
+
     /// The next few thousand interleaved frames, with full scale at ±1, or `None` at the end.
     ///
     /// A file that is cut off or damaged gives all that comes before the fault, and then an error.

@@ -117,11 +117,11 @@ fn in_folders(source: &Path) -> anyhow::Result<Vec<Listed>> {
         let (clips, rest): (Vec<_>, Vec<_>) =
             children(&folder)?.into_iter().partition(|path| has_audio_extension(path));
         if let Some(first) = rest.first() {
-            tracing::warn!(
-                "{} and {} more in its folder are not WAV, FLAC, Ogg or MP3 files, and are left out",
-                first.display(),
-                rest.len() - 1
-            );
+            let fault = match rest.len() - 1 {
+                0 => "is not a WAV, FLAC, Ogg or MP3 file, and is".into(),
+                more => format!("and {more} more in its folder are not WAV, FLAC, Ogg or MP3 files, and are"),
+            };
+            tracing::warn!("{} {fault} left out", first.display());
         } else if clips.is_empty() {
             tracing::warn!("{} is empty, and is left out", folder.display());
         }

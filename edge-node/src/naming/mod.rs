@@ -53,6 +53,9 @@ fn read_mono(path: &Path, mut take: impl FnMut(&[f32]) -> anyhow::Result<()>) ->
         take(&resampled)?;
         resampled.clear();
     }
+    if let count @ 1.. = audio.non_numbers() {
+        tracing::warn!("{}: {count} sample(s) are NaN or infinite, and count as zero", path.display());
+    }
     resampler.finish(&mut resampled);
     take(&resampled)
 }

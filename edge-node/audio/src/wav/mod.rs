@@ -23,6 +23,8 @@ const TITLE_BYTES: usize = 8;
 const MAX_CHUNK_BYTES: u64 = 128 << 20;
 
 pub(crate) struct Wav {
+    /// The samples so far that were NaN or infinite.
+    pub(crate) non_numbers: u64,
     input: Lookahead,
     format: SampleFormat,
     /// The length of the audio by the last header, and what is left of it.
@@ -128,7 +130,18 @@ impl Wav {
             frames: is_promised.then_some(stated_bytes / frame_bytes),
             most_frames: metadata.is_file().then_some(metadata.len() / frame_bytes),
         };
-        Ok((Self { input, format, stated_bytes, left_bytes: stated_bytes, is_promised, bytes: Vec::new() }, header))
+        Ok((
+            Self {
+                input,
+                format,
+                stated_bytes,
+                left_bytes: stated_bytes,
+                is_promised,
+                bytes: Vec::new(),
+                non_numbers: 0,
+            },
+            header,
+        ))
     }
 
     /// Looks past the stated end of the audio, and says whether there is more.
@@ -183,6 +196,10 @@ impl Wav {
         samples.clear();
         self.format.convert(&self.bytes[..whole], samples);
         self.bytes.drain(..whole);
+        if self.format.is_float() {
+            self.non_numbers += samples.iter().filter(|sample| !sample.is_finite()).count() as u64;
+            samples.iter_mut().for_each(|sample| *sample = if sample.is_finite() { *sample } else { 0.0 });
+        }
         if self.format.is_float() && 2 * samples.iter().filter(|it| it.abs() > MAX_SAMPLE).count() > samples.len() {
             return Err(io::Error::other(format!("its samples are beyond {MAX_SAMPLE}, where full scale is 1")));
         }

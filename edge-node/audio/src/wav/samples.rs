@@ -33,10 +33,6 @@ fn each<const N: usize>(bytes: &[u8], samples: &mut Vec<f32>, read: impl Fn([u8;
     samples.extend(bytes.as_chunks::<N>().0.iter().map(|&sample| read(sample)));
 }
 
-fn finite(sample: f32) -> f32 {
-    if sample.is_finite() { sample } else { 0.0 }
-}
-
 fn from_24_bits([low, middle, high]: [u8; 3]) -> f32 {
     i32::from_le_bytes([0, low, middle, high]) as f32 * I32_SCALE
 }
@@ -78,8 +74,8 @@ impl SampleFormat {
                 each(bytes, samples, |[low, middle, high, _]| from_24_bits([low, middle, high]));
             }
             Kind::I24InFourBytes | Kind::I32 => each(bytes, samples, |b| i32::from_le_bytes(b) as f32 * I32_SCALE),
-            Kind::F32 => each(bytes, samples, |b| finite(f32::from_le_bytes(b))),
-            Kind::F64 => each(bytes, samples, |b| finite(f64::from_le_bytes(b) as f32)),
+            Kind::F32 => each(bytes, samples, f32::from_le_bytes),
+            Kind::F64 => each(bytes, samples, |b| f64::from_le_bytes(b) as f32),
         }
     }
 
