@@ -93,6 +93,10 @@ class Classification(Bench):
         """What each clip is called."""
         return [row["label"] for row in rows(run(self.edge, "classify", *(c.path for c in clips), *words).output)]
 
+    def accuracy(self, clips: list[Clip], *words: Word) -> float:
+        """The share of clips that get their own label."""
+        return share(clip.label == label for clip, label in zip(clips, self.labels(clips, *words), strict=True))
+
     def held_out(self, clips: list[Clip], versions: dict[str, list[Clip]], *words: Word) -> dict[str, float]:
         """The accuracy on each version of the clips, of models trained on the other folds of the first."""
         right = Counter[str]()
@@ -143,6 +147,32 @@ class Classification(Bench):
             count = sum(float(event["confidence"]) >= least for event in threats)
             self.show(f"false threats per hour at a confidence of {least} or more", count / hours)
         print(Counter(event["label"] for event in threats).most_common())
+        glass = [clip.path for clip in self.clips("esc50") if clip.label == "glass_breaking"]
+        for windows in (3, 1):
+            events = rows(run(self.edge, "classify", "--events", "--smooth-windows", windows, *glass).output)
+            found = {event["file"] for event in events if event["label"] == "glass"}
+            self.show(f"of {len(glass)} glass breaks, found with --smooth-windows {windows}", len(found))
+
+    def additions(self) -> None:
+        """Small models beside YAMNet, as on a node: on their own sounds, on others that it knows, and on drones."""
+        esc50, drones = self.clips("esc50"), self.clips("drone")
+        taught = [clip for clip in esc50 if clip.label in ("dog", "chainsaw", "rooster")]
+        names = {"siren": "siren", "clock_alarm": "alarm", "chirping_birds": "bird", "crow": "bird"}
+        known = [Clip(clip.path, names[clip.label], clip.fold) for clip in esc50 if clip.label in names][::2]
+        strangers = [clip for clip in esc50 if clip not in taught][::10]
+        self.show("sirens, alarms and birds, YAMNet alone: accuracy", self.accuracy(known))
+        for kind, words in (("forest", ["--kind", "tree", "--trees", "20"]), ("embedding", [])):
+            model, _, _ = self.train(taught, "--test-fold", 1, *words)
+            alone: list[Word] = ["--model", model]
+            unknown = share(label == "unknown" for label in self.labels(strangers, *alone))
+            self.show(f"three classes, {kind}: the other 47 called unknown", unknown)
+            self.show(f"sirens, alarms and birds, with that {kind}", self.accuracy(known, *alone, "--with-yamnet"))
+            for name, clips in (("three classes", taught), ("drone", drones[::2])):
+                if name == "drone":
+                    self.train(clips, "--test-fold", 1, *words)
+                tested = [clip for clip in clips if clip.fold == 1 and clip.label != "other"]
+                self.show(f"{name}, {kind} alone: recall", self.accuracy(tested, *alone))
+                self.show(f"{name}, {kind} with YAMNet: recall", self.accuracy(tested, *alone, "--with-yamnet"))
 
     def noise(self) -> None:
         """events9's loudest windows in rain or wind of the same fold."""
@@ -266,7 +296,8 @@ def apart_m(a: dict[str, str], b: dict[str, str]) -> float:
 
 def main() -> None:
     """Run the parts that were asked for."""
-    quick, slow = ["table", "untrained", "yard"], ["variants", "false_threats", "noise", "unknown", "garden", "speed"]
+    quick = ["table", "untrained", "yard"]
+    slow = ["variants", "false_threats", "additions", "noise", "unknown", "garden", "speed"]
     parser = arguments(__doc__)
     parser.add_argument("--only", nargs="+", choices=quick + slow, help="the parts to run")
     args = parser.parse_args()

@@ -96,7 +96,26 @@ fn a_folder_of_classes_gives_a_model_that_labels_clips_and_marks_events() {
     assert!(events.starts_with("file,start_s,end_s,label,confidence\nlong.wav,2,4,high,"), "{events}");
     assert_eq!(desk.text("long.labels.txt"), "2.00\t4.00\thigh\n");
     assert!(desk.text("long.selections.txt").contains("\n1\tSpectrogram 1\t1\t2.00\t4.00\t0\t8000\thigh\t"));
-    assert!(["MFCCs", "Chroma", "high"].iter().all(|word| desk.text("p.svg").contains(word)));
+    assert!(["MFCCs", "Chroma", "high", "events", "dB"].iter().all(|word| desk.text("p.svg").contains(word)));
+    desk.output("classify clips/high/2.wav --model m --top 3 --plot p.svg");
+    assert!(["\nhigh\n", "\nlow\n", "\nunknown\n"].iter().all(|lane| desk.text("p.svg").contains(lane)));
+}
+
+#[test]
+fn nothing_is_passed_over_in_silence() {
+    let desk = Desk::new();
+    std::fs::write(desk.path("clips/low/notes.txt"), "").unwrap();
+    let (_, _, log) = desk.run("train clips --kind tree --out m");
+    assert!(log.contains("notes.txt is not a WAV") && log.contains("written to m"), "{log}");
+    desk.fails("classify clips/low/1.wav --model m --min-confidence 0.9", "--events");
+    desk.fails("classify clips/low/1.wav --model m --smooth majority", "--events");
+
+    let (sample_rate, sample_format) = (RATE_HZ, hound::SampleFormat::Float);
+    let spec = hound::WavSpec { channels: 1, sample_rate, bits_per_sample: 32, sample_format };
+    let mut file = hound::WavWriter::create(desk.path("nan.wav"), spec).unwrap();
+    [0.1, f32::NAN, f32::INFINITY].into_iter().for_each(|sample| file.write_sample(sample).unwrap());
+    file.finalize().unwrap();
+    assert!(desk.run("classify nan.wav --model m --events").2.contains("nan.wav: 2 sample(s) are NaN"));
 }
 
 #[test]

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use tyto_common::report::{Label, Name};
 
-use crate::matrix::{Matrix, place_of_max};
+use crate::matrix::{Matrix, add_scaled, place_of_max, sum};
 use crate::model::{Ear, Impression, Model, Opinion};
-use crate::vocabulary::Vocabulary;
+use crate::vocabulary::{MOTORS, THREATS, Vocabulary};
 use crate::window::Window;
 use crate::yamnet::Yamnet;
-use crate::{OTHER, UNKNOWN};
+use crate::{NAMELESS, UNKNOWN};
+
+/// A pretrained label that has this mean confidence on a class's examples may as well be a name for that class as not.
+const ALIAS_SHARE: f32 = 0.05;
 
 /// A confidence from 0 to 1 for each of a classifier's labels.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,6 +94,11 @@ impl Classifier {
         &self.labels
     }
 
+    /// Whether one of its labels has one of these names.
+    pub(crate) fn is_among(&self, label: usize, names: &[&str]) -> bool {
+        names.iter().any(|name| self.labels[label].eq_ignore_ascii_case(name))
+    }
+
     /// The costly step. Only a user's own network can fail.
     pub fn hear(&self, window: &Window) -> Result<Impression, String> {
         let mut impression = match &self.trained {
@@ -108,31 +116,42 @@ impl Classifier {
         let mut verdict = vec![0.0; self.labels.len()];
         let pretrained = self.pretrained.as_ref().map(|vocabulary| vocabulary.judge(impressions));
         let Some(trained) = &self.trained else { return pretrained.unwrap_or(Verdict(verdict)) };
-        let unknown = trained.places[trained.places.len() - 1];
-        if impressions.is_empty() {
-            verdict[unknown] = 1.0;
+        let own = if impressions.is_empty() {
+            Opinion { shares: vec![0.0; trained.model.labels.len()], strangeness: f32::INFINITY }
         } else {
-            let own = trained.model.learnt.judge(&trained.ear.pool(impressions)).with_unknown();
-            trained.places.iter().zip(own.0).for_each(|(&place, confidence)| verdict[place] += confidence);
-        }
-        if let Some(pretrained) = pretrained {
-            self.add_pretrained(&mut verdict, &pretrained, trained);
+            trained.model.judge(&trained.ear.pool(impressions))
+        };
+        for (class, (&place, confidence)) in trained.places.iter().zip(own.with_unknown().0).enumerate() {
+            verdict[place] += confidence;
+            if let Some(pretrained) = &pretrained {
+                let yielded = self.yielded(trained, class, pretrained);
+                verdict[place] -= confidence * sum(&yielded).min(1.0);
+                add_scaled(&mut verdict, &yielded, confidence);
+            }
         }
         Verdict(verdict)
     }
 
-    /// YAMNet names what the model calls `other` or `unknown`. It also keeps the threats that the model was not taught.
-    fn add_pretrained(&self, verdict: &mut [f32], pretrained: &Verdict, trained: &Trained) {
-        let (best, other) = (pretrained.best(), pretrained.0.len() - 1);
-        let is_kept = Vocabulary::is_threat(best) && !trained.places.contains(&best);
-        let mut handed_over = 0.0;
-        for (label, confidence) in self.labels.iter().zip(&mut *verdict) {
-            if is_kept || [OTHER, UNKNOWN].contains(&&**label) {
-                handed_over += *confidence;
-                *confidence *= pretrained.0[other];
+    /// By pretrained label but `other`: the share of its confidence that one of the model's classes gives up to it.
+    ///
+    /// YAMNet names what the model calls `other` or `unknown`, and the threats that it was not taught. Its other
+    /// untaught labels stand too, unless they are what it calls that class, as it calls an owl `bird`.
+    fn yielded(&self, trained: &Trained, class: usize, pretrained: &Verdict) -> Vec<f32> {
+        let (best, is_taught) = (pretrained.best(), |label| trained.places.contains(&label));
+        let is_ceded =
+            self.is_among(trained.places[class], NAMELESS) || self.is_among(best, THREATS) && !is_taught(best);
+        let aliases = trained.model.aliases.get(class).filter(|aliases| aliases.len() == pretrained.0.len());
+        let part = |label: usize| match aliases {
+            _ if is_ceded => 1.0,
+            Some(aliases) if !is_taught(label) => {
+                let is_kin =
+                    |&other: &usize| other == label || self.is_among(label, MOTORS) && self.is_among(other, MOTORS);
+                let share: f32 = (0..aliases.len()).filter(is_kin).map(|other| aliases[other]).sum();
+                1.0 / (1.0 + (share / ALIAS_SHARE).powi(2))
             }
-        }
-        verdict.iter_mut().zip(&pretrained.0[..other]).for_each(|(sum, share)| *sum += handed_over * share);
+            _ => 0.0,
+        };
+        (0..pretrained.0.len() - 1).map(|label| part(label) * pretrained.0[label]).collect()
     }
 
     /// The labels of a verdict, likeliest first.

@@ -1,29 +1,19 @@
 //! Turns the verdicts on a recording's windows into stretches that each hold one named sound.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 
 use tyto_common::report::Label;
 
 use crate::classifier::{Classifier, Verdict};
-use crate::matrix::{dot, quantile};
-use crate::{OTHER, RATE_HZ, UNKNOWN};
+use crate::matrix::quantile;
+use crate::smoothing::{BLOCK, Judged, Smoother, Smoothing, peak};
+use crate::{NAMELESS, RATE_HZ};
 
-/// Levels are followed in blocks of 10 ms.
-const BLOCK: usize = 160;
 /// A sound begins and ends where it passes this share of its peak power, and this many times the background's.
 const PEAK_SHARE: f32 = 1e-3;
 const BACKGROUND_RATIO: f32 = 4.0;
 /// The share of a stretch that is quieter than its background.
 const BACKGROUND_QUANTILE: f32 = 0.1;
-
-/// How a window's verdict is steadied by its neighbours. The number of windows is odd, and 1 changes nothing.
-#[derive(Clone, Copy, Debug)]
-pub enum Smoothing {
-    /// Each label gets the median of its confidences.
-    Median(usize),
-    /// Each window votes for its likeliest label.
-    Majority(usize),
-}
 
 /// A stretch of a recording.
 #[derive(Clone, Debug)]
@@ -46,101 +36,82 @@ struct Run {
 
 impl Run {
     /// Windows overhang the sound, so the run is cut to where its level stands out. A steady sound fills it.
-    fn span_s(&self) -> [f64; 2] {
-        let peak = self.powers.iter().copied().fold(0.0, f32::max);
+    fn blocks(&self) -> Range<usize> {
+        let peak = peak(&self.powers);
         let background = quantile(self.powers.clone(), BACKGROUND_QUANTILE).unwrap_or(0.0);
         let stands_out = peak > BACKGROUND_RATIO.powi(2) * background;
         let floor = (PEAK_SHARE * peak).max(if stands_out { BACKGROUND_RATIO * background } else { 0.0 });
         let first = self.powers.iter().position(|&power| power >= floor).unwrap_or(0);
         let last = self.powers.iter().rposition(|&power| power >= floor).unwrap_or(0);
-        [first, last + 1].map(|block| ((self.first_block + block) * BLOCK) as f64 / f64::from(RATE_HZ))
+        self.first_block + first..self.first_block + last + 1
     }
 }
 
-/// Finds the [`Segment`]s of one recording, in order. Neighbours of different labels may overlap by up to a window.
+/// Finds the [`Segment`]s of one recording, in order. None overlaps another.
 pub struct Segmenter<'a> {
     classifier: &'a Classifier,
-    smoothing: Smoothing,
+    smoother: Smoother<'a>,
     min_confidence: f32,
-    /// The windows that are still needed. Each is a run of its own.
-    recent: VecDeque<(Verdict, Run)>,
-    /// The place among them of the first that is not settled.
-    next: usize,
     open: Option<Run>,
+    /// The run before it, with its blocks, whose end the next one may yet move.
+    closed: Option<(Run, Range<usize>)>,
 }
 
 impl<'a> Segmenter<'a> {
     /// For the verdicts of this classifier. `other` and `unknown` make no segments.
     pub fn new(classifier: &'a Classifier, smoothing: Smoothing, min_confidence: f32) -> Self {
-        Self { classifier, smoothing, min_confidence, recent: VecDeque::new(), next: 0, open: None }
-    }
-
-    /// The windows to each side that have a say.
-    fn reach(&self) -> usize {
-        let (Smoothing::Median(windows) | Smoothing::Majority(windows)) = self.smoothing;
-        windows / 2
+        Self { classifier, smoother: Smoother::new(classifier, smoothing), min_confidence, open: None, closed: None }
     }
 
     /// Takes the next cut of a [`Cutter`](crate::Cutter), and the verdict on it.
     pub fn push(&mut self, start: u64, cut: &[f32], verdict: Verdict, emit: &mut impl FnMut(Segment)) {
-        let (label, powers) = (verdict.best(), cut.chunks(BLOCK).map(|block| dot(block, block)).collect());
-        let run = Run { label, confidence: verdict.0[label], first_block: (start / BLOCK as u64) as usize, powers };
-        self.recent.push_back((verdict, run));
-        if self.recent.len() > self.next + self.reach() {
-            self.settle(emit);
+        if let Some(window) = self.smoother.push(start, cut, verdict) {
+            self.take(window, emit);
         }
     }
 
     /// The recording has ended.
     pub fn finish(mut self, emit: &mut impl FnMut(Segment)) {
-        while self.next < self.recent.len() {
-            self.settle(emit);
-        }
+        self.smoother.finish().into_iter().for_each(|window| self.take(window, emit));
         self.close(emit);
+        self.release(emit);
     }
 
-    fn smoothed(&self) -> (usize, f32) {
-        // Fewer windows hear a sound at either end of the recording, so fewer have a say there.
-        let reach = self.next.min(self.recent.len() - 1 - self.next);
-        let near = || self.recent.range(self.next - reach..=self.next + reach);
-        let of = |label: usize| near().map(move |(verdict, _)| verdict.0[label]);
-        if let Smoothing::Median(_) = self.smoothing {
-            let median = |label| quantile(of(label).collect(), 0.5).unwrap_or(0.0);
-            let medians = Verdict((0..self.classifier.labels().len()).map(median).collect());
-            return (medians.best(), medians.0[medians.best()]);
-        }
-        let runs = || near().map(|(_, run)| run);
-        let votes = |label| runs().filter(move |run| run.label == label).map(|run| run.confidence);
-        // A tie leaves the window its own label.
-        let candidates = runs().chain([&self.recent[self.next].1]).map(|run| run.label);
-        let label = candidates.max_by_key(|&label| votes(label).count()).unwrap_or(0);
-        (label, votes(label).sum::<f32>() / votes(label).count() as f32)
-    }
-
-    fn settle(&mut self, emit: &mut impl FnMut(Segment)) {
-        let (label, confidence) = self.smoothed();
-        let is_named = ![OTHER, UNKNOWN].contains(&&*self.classifier.labels()[label]);
+    fn take(&mut self, Judged { verdict, first_block, powers }: Judged, emit: &mut impl FnMut(Segment)) {
+        let label = verdict.best();
+        let confidence = verdict.0[label];
+        let is_named = !self.classifier.is_among(label, NAMELESS);
         let is_sound = is_named && confidence > 0.0 && confidence >= self.min_confidence;
         if !is_sound || self.open.as_ref().is_some_and(|run| run.label != label) {
             self.close(emit);
         }
         if is_sound {
-            let Run { first_block, powers, .. } = &self.recent[self.next].1;
-            let run = self.open.get_or_insert(Run { label, confidence, first_block: *first_block, powers: Vec::new() });
+            let run = self.open.get_or_insert(Run { label, confidence, first_block, powers: Vec::new() });
             run.confidence = run.confidence.max(confidence);
             run.powers.truncate(first_block - run.first_block);
             run.powers.extend(powers);
         }
-        if self.next == self.reach() {
-            self.recent.pop_front();
-        } else {
-            self.next += 1;
-        }
     }
 
+    /// Where two runs overlap, they meet at the later one's rise in level if it has one, and else halfway.
     fn close(&mut self, emit: &mut impl FnMut(Segment)) {
-        if let Some(run) = self.open.take() {
-            let [start_s, end_s] = run.span_s();
+        let Some(run) = self.open.take() else { return };
+        let mut blocks = run.blocks();
+        if let Some((_, earlier)) = self.closed.as_mut().filter(|(_, earlier)| earlier.end > blocks.start) {
+            if blocks.start <= run.first_block.max(earlier.start) {
+                let halfway = blocks.start.max(earlier.start).midpoint(blocks.end.min(earlier.end));
+                blocks.start = halfway.max(earlier.start + 1);
+                blocks.end = blocks.end.max(blocks.start + 1);
+            }
+            earlier.end = blocks.start;
+        }
+        self.release(emit);
+        self.closed = Some((run, blocks));
+    }
+
+    fn release(&mut self, emit: &mut impl FnMut(Segment)) {
+        if let Some((run, blocks)) = self.closed.take() {
+            let [start_s, end_s] = [blocks.start, blocks.end].map(|block| (block * BLOCK) as f64 / f64::from(RATE_HZ));
             let name = self.classifier.labels()[run.label].clone();
             emit(Segment { start_s, end_s, label: Label { name, confidence: run.confidence.min(1.0).into() } });
         }

@@ -10,6 +10,8 @@ mod embedding;
 mod events;
 mod matrix;
 mod model;
+mod novelty;
+mod smoothing;
 mod spectrum;
 #[cfg(test)]
 mod tests;
@@ -21,9 +23,10 @@ mod yamnet;
 
 pub use classifier::{Classifier, Verdict};
 pub use embedding::{HeadKind, Network};
-pub use events::{Segment, Segmenter, Smoothing};
+pub use events::{Segment, Segmenter};
 pub use matrix::Matrix;
 pub use model::{Impression, Model};
+pub use smoothing::{Judged, Smoother, Smoothing};
 pub use spectrum::FrontEnd;
 pub use train::{Clip, Confusion, Recipe, Trainer, assign_folds};
 pub use tree::{FrameFeatures, Sketch, TreeShape};
@@ -41,3 +44,5 @@ pub const HOP: usize = 7680;
 pub const OTHER: &str = "other";
 /// The label of a sound that is unlike a model's training, and of silence.
 pub const UNKNOWN: &str = "unknown";
+/// Those two, which name nothing.
+pub const NAMELESS: &[&str] = &[OTHER, UNKNOWN];

@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 use tyto_common::report::check_name;
 use tyto_common::sealed::Seal;
 
+use crate::OTHER;
 use crate::eigen::{Signatures, Spectra};
 use crate::embedding::{Embedder, Head, Network};
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, place_of_max};
 use crate::tree::{Forest, FrameFeatures};
 use crate::window::Window;
 use crate::yamnet::Yamnet;
 
 /// The version covers the features too: a model is worthless if they change under it.
-pub(crate) const SEAL: Seal = Seal { kind: "classifier", version: 1 };
+pub(crate) const SEAL: Seal = Seal { kind: "classifier", version: 2 };
 
 /// What a classifier has drawn from one window.
 #[derive(Clone)]
@@ -91,7 +92,7 @@ pub(crate) enum Learnt {
 }
 
 impl Learnt {
-    pub(crate) fn judge(&self, rows: &Matrix) -> Opinion {
+    fn judge(&self, rows: &Matrix) -> Opinion {
         match self {
             Self::Embedding(_, head) => head.judge(rows),
             Self::Tree(forest) => forest.judge(rows),
@@ -105,6 +106,8 @@ impl Learnt {
 pub struct Model {
     pub(crate) labels: Vec<String>,
     pub(crate) learnt: Learnt,
+    /// By class: the mean confidence of each pretrained label on its examples, if YAMNet was there to hear them.
+    pub(crate) aliases: Vec<Vec<f32>>,
 }
 
 impl Model {
@@ -123,7 +126,20 @@ impl Model {
             Learnt::Tree(forest) => forest.is_sound(classes),
             Learnt::Eigen(signatures) => signatures.is_sound(classes),
         };
+        let is_share = |share: &f32| (0.0..=1.001).contains(share);
+        let is_sound = is_sound && model.aliases.len() == classes && model.aliases.iter().flatten().all(is_share);
         if is_sound && classes > 0 { Ok(model) } else { Err("the model is damaged: its parts do not fit".into()) }
+    }
+
+    /// A forest tells a new sound only roughly, so its `other`, which already says "none of these", is left to stand.
+    pub(crate) fn judge(&self, rows: &Matrix) -> Opinion {
+        let opinion = self.learnt.judge(rows);
+        let is_other = self.labels[place_of_max(&opinion.shares)].eq_ignore_ascii_case(OTHER);
+        if is_other && matches!(self.learnt, Learnt::Tree(_)) {
+            Opinion { strangeness: 0.0, ..opinion }
+        } else {
+            opinion
+        }
     }
 
     /// Whether it can run only with YAMNet.

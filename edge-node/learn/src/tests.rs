@@ -109,6 +109,13 @@ fn every_kind_names_new_clips_through_a_doppler_shift_and_knows_what_it_was_not_
 }
 
 #[test]
+fn a_tree_that_says_other_is_not_made_to_say_unknown() {
+    let mut model = Model::from_bytes(&MODELS[2].0).unwrap();
+    model.labels.fill(OTHER.into());
+    assert_eq!(label(&Classifier::trained(model, None).unwrap(), &sound(3, 100, 1.0)), OTHER);
+}
+
+#[test]
 fn training_is_repeatable() {
     assert!(recipes().into_iter().zip(&*MODELS).all(|(recipe, (file, _))| train(recipe, None).0 == *file));
 }
@@ -137,7 +144,9 @@ fn a_model_on_yamnet_adds_its_labels_to_the_pretrained_ones() {
     let (file, accuracy) = train(Recipe::Embedding(Network::Yamnet, HeadKind::Kernel), yamnet.clone());
     assert!(accuracy > 0.8, "{accuracy}");
     assert!(classifier(&file).is_err());
-    let combined = Classifier::combined(Model::from_bytes(&file).unwrap(), yamnet).unwrap();
+    let model = Model::from_bytes(&file).unwrap();
+    assert!(model.aliases.iter().all(|shares| (shares.iter().sum::<f32>() - 1.0).abs() < 1e-3));
+    let combined = Classifier::combined(model, yamnet).unwrap();
     assert!(["gunshot", "hum", UNKNOWN].iter().all(|&name| combined.labels().contains(&name.into())));
     assert_eq!(label(&combined, &sound(1, 100, 1.0)), "hum");
 }
@@ -165,15 +174,80 @@ fn segments_have_the_edges_of_their_sounds() {
     }
 }
 
+/// The segments of windows with these confidences in `glass`, `dog`, `siren` and `unknown`, at a steady level but for a
+/// click 0.7 s in.
+fn segments(smoothing: Smoothing, click: f32, windows: &[[f32; 4]]) -> Vec<(String, f64, f64)> {
+    let mut model = Model::from_bytes(&MODELS[2].0).unwrap();
+    model.labels = ["glass", "dog", "siren"].map(String::from).into();
+    let (classifier, mut found) = (Classifier::trained(model, None).unwrap(), Vec::new());
+    let mut emit = |segment: Segment| found.push((segment.label.name.to_string(), segment.start_s, segment.end_s));
+    let (mut segmenter, mut samples) = (Segmenter::new(&classifier, smoothing, 0.3), vec![0.01; 10 * WINDOW]);
+    samples[11_200..12_000].fill(click);
+    for (start, shares) in (0..).step_by(HOP).zip(windows) {
+        segmenter.push(start as u64, &samples[start..][..WINDOW], Verdict(shares.into()), &mut emit);
+    }
+    segmenter.finish(&mut emit);
+    found
+}
+
+const GLASS: [f32; 4] = [0.8, 0.0, 0.0, 0.2];
+const DOG: [f32; 4] = [0.0, 0.8, 0.0, 0.2];
+const SIREN: [f32; 4] = [0.0, 0.0, 0.8, 0.2];
+const NONE: [f32; 4] = [0.0, 0.0, 0.0, 1.0];
+
 #[test]
 fn a_sound_that_only_the_first_window_hears_is_a_segment() {
-    let classifier = classifier(&MODELS[3].0).unwrap();
-    let (mut segmenter, mut found) = (Segmenter::new(&classifier, Smoothing::Median(3), 0.3), Vec::new());
-    for (index, shares) in (0..).zip([[0.0, 0.8, 0.0, 0.2], [0.0, 0.0, 0.0, 1.0], [0.0, 0.0, 0.0, 1.0]]) {
-        let mut emit = |segment: Segment| found.push(segment.label.name.to_string());
-        segmenter.push(index * HOP as u64, &[0.1; WINDOW], Verdict(shares.into()), &mut emit);
+    assert_eq!(segments(Smoothing::Median(3), 0.5, &[DOG, NONE, NONE]), [("dog".into(), 0.7, 0.75)]);
+}
+
+#[test]
+fn smoothing_keeps_a_sudden_threat_that_stands_alone_and_no_other_blip() {
+    for smoothing in [Smoothing::Median(3), Smoothing::Majority(3)] {
+        assert_eq!(segments(smoothing, 0.5, &[NONE, GLASS, NONE]), [("glass".into(), 0.7, 0.75)]);
+        assert_eq!(segments(smoothing, 0.02, &[NONE, GLASS, NONE]), []);
+        assert_eq!(segments(smoothing, 0.5, &[NONE, DOG, NONE]), []);
     }
-    assert_eq!(found, ["hum"]);
+    let doubtful = [0.4, 0.25, 0.0, 0.35];
+    assert_eq!(segments(Smoothing::Median(3), 0.01, &[NONE, doubtful, doubtful, NONE]).len(), 0);
+}
+
+#[test]
+fn segments_meet_without_overlap_and_a_tie_keeps_no_blip() {
+    let found = segments(Smoothing::Majority(3), 0.01, &[DOG, DOG, GLASS, SIREN, SIREN]);
+    assert_eq!(Vec::from_iter(found.iter().map(|(name, ..)| name)), ["dog", "siren"]);
+    let found = segments(Smoothing::Median(3), 0.01, &[DOG, DOG, SIREN, SIREN]);
+    assert!(found.len() == 2 && found[0].2 == found[1].1 && (found[0].2 - 1.21).abs() < 0.02, "{found:?}");
+}
+
+#[test]
+fn plain_noise_is_unknown_to_a_model_whose_examples_vary_widely() {
+    for recipe in [recipes()[0].clone(), recipes()[2].clone()] {
+        let trainer = Trainer::new(recipe, ["hum", "whine"].map(String::from).into(), None, 8, 1).unwrap();
+        let study = |seed: usize| {
+            let samples = sound(1 + seed % 2, seed as u64, [0.4, 0.7, 1.0, 1.6, 2.5][seed % 5]);
+            trainer.study(&samples, seed % 2, seed % 5).unwrap().unwrap()
+        };
+        let model = trainer.fit(&Vec::from_iter((0..10).map(study)), None).unwrap();
+        let classifier = Classifier::trained(model, None).unwrap();
+        assert_eq!([0, 2].map(|class| label(&classifier, &sound(class, 100, 1.0))), [UNKNOWN, "whine"]);
+    }
+}
+
+#[test]
+fn a_pretrained_label_stands_unless_it_is_what_yamnet_calls_the_class() {
+    let yamnet = Arc::new(Yamnet::random());
+    let labels = Classifier::pretrained(yamnet.clone()).labels().to_vec();
+    let named = |alias: &str, heard: &str| {
+        let mut model = Model::from_bytes(&MODELS[3].0).unwrap();
+        model.aliases.fill(labels.iter().map(|label| f32::from(&**label == alias)).collect());
+        let combined = Classifier::combined(model, Some(yamnet.clone())).unwrap();
+        let mut impression = combined.hear(&Loudest::of(&sound(1, 100, 1.0))[0]).unwrap();
+        impression.scores = yamnet.classes().iter().map(|class| f32::from(&**class == heard)).collect();
+        combined.ranked(&combined.judge(&[impression]))[0].name.to_string()
+    };
+    assert_eq!([named("other", "Siren"), named("other", "Chainsaw")], ["siren", "chainsaw"]);
+    assert_eq!([named("bird", "Owl"), named("vehicle", "Chainsaw"), named("other", "Insect")], ["hum"; 3]);
+    assert_eq!(named("glass", "Shatter"), "glass");
 }
 
 proptest! {

@@ -79,8 +79,11 @@ const RULES: [Rule; 10] = [
     plain("chainsaw", &["Chainsaw"], 0.05),
     plain("speech", &["Speech", "Child speech, kid speaking", "Conversation", "Narration, monologue"], 0.4),
 ];
-/// The labels of the first three rules.
-const THREATS: usize = 4;
+/// The labels of the first three rules, and those of them that are over in a moment.
+pub(crate) const THREATS: &[&str] = &["explosion", "gunshot", "scream", "glass"];
+pub(crate) const SUDDEN_THREATS: &[&str] = &["explosion", "gunshot", "glass"];
+/// YAMNet takes one motor for another, by its distance and its speed.
+pub(crate) const MOTORS: &[&str] = &["vehicle", "aircraft", "chainsaw"];
 
 /// A window is heard again if it has a sudden rise, and a score for a bang in this range.
 const FAINT_BANG: std::ops::Range<f32> = 0.01..0.3;
@@ -145,16 +148,17 @@ impl Vocabulary {
         }
     }
 
-    /// Whether one of the actionable labels is an explosion, a gunshot, a scream or glass.
-    pub(crate) fn is_threat(label: usize) -> bool {
-        label < THREATS
-    }
-
-    /// Gives the impression its scores, unless YAMNet has already run for it, and listens again for a faint bang.
-    pub(crate) fn score(&self, window: &Window, scores: &mut Vec<f32>) -> Result<(), String> {
+    /// Gives an impression its scores, unless YAMNet has already run for it.
+    pub(crate) fn score_once(&self, window: &Window, scores: &mut Vec<f32>) -> Result<(), String> {
         if scores.is_empty() {
             *scores = self.embedder.run(&window.samples)?.1;
         }
+        Ok(())
+    }
+
+    /// Likewise, and listens again for a faint bang.
+    pub(crate) fn score(&self, window: &Window, scores: &mut Vec<f32>) -> Result<(), String> {
+        self.score_once(window, scores)?;
         let Some(bang) = self.rules.first().filter(|bang| FAINT_BANG.contains(&bang.highest(scores)[0])) else {
             return Ok(());
         };

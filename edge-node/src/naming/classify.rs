@@ -7,17 +7,18 @@ use anyhow::ensure;
 use rayon::prelude::*;
 use tyto_common::report::Label;
 use tyto_common::table::TableWriter;
-use tyto_learn::{Classifier, Cutter, Loudest, Segment, Segmenter, Smoothing, Verdict, Window};
+use tyto_learn::{Classifier, Cutter, Loudest, Segment, Segmenter, Smoother, Smoothing, Verdict, Window};
 
 use super::annotations::AnnotationArgs;
 use super::{in_file, read_model, read_mono, weights};
 use crate::plot::Figure;
-use crate::plot::sounds::Sounds;
+use crate::plot::sounds::{Finding, Sounds};
 
 /// This many recordings, or windows of a long one, are shared out among the cores at a time.
 const BATCH: usize = 64;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("smoothed").args(["events", "plot"]).multiple(true))]
 pub(crate) struct Args {
     /// WAV, FLAC, Ogg Vorbis or MP3 files
     #[arg(required = true)]
@@ -25,6 +26,9 @@ pub(crate) struct Args {
     /// A model that `train` made. Its labels and `unknown` are given [default: YAMNet's labels]
     #[arg(long)]
     model: Option<PathBuf>,
+    /// Add the model's labels to YAMNet's, as a node does
+    #[arg(long, requires = "model")]
+    with_yamnet: bool,
     /// Choose among all 521 of YAMNet's classes
     #[arg(long, conflicts_with = "model")]
     all_classes: bool,
@@ -34,14 +38,14 @@ pub(crate) struct Args {
     /// Mark where each sound begins and ends, in place of one label for each file
     #[arg(long)]
     events: bool,
-    /// How each window of --events is steadied by its neighbours
-    #[arg(long, value_enum, default_value_t = Smooth::Median)]
+    /// How each window of --events and --plot is steadied by its neighbours
+    #[arg(long, value_enum, default_value_t = Smooth::Median, requires = "smoothed")]
     smooth: Smooth,
     /// Over how many windows, 0.48 s apart: an odd number, where 1 turns smoothing off
-    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(long, value_name = "N", default_value_t = 3, requires = "smoothed")]
     smooth_windows: u8,
     /// Leave out events that are less sure than this
-    #[arg(long, value_name = "SHARE", default_value_t = 0.3)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.3, requires = "events")]
     min_confidence: f32,
     #[command(flatten)]
     annotations: AnnotationArgs,
@@ -65,8 +69,9 @@ impl Args {
             return Ok(make(weights::yamnet()?));
         };
         let model = read_model(path)?;
-        let yamnet = model.needs_yamnet().then(weights::yamnet).transpose()?;
-        Classifier::trained(model, yamnet).map_err(in_file(path))
+        let yamnet = (self.with_yamnet || model.needs_yamnet()).then(weights::yamnet).transpose()?;
+        let make = if self.with_yamnet { Classifier::combined } else { Classifier::trained };
+        make(model, yamnet).map_err(in_file(path))
     }
 
     fn smoothing(&self) -> Smoothing {
@@ -76,9 +81,6 @@ impl Args {
         }
     }
 }
-
-/// A row of the output, with its span if it is an event.
-type Finding = (Option<[f64; 2]>, Label);
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(args.smooth_windows % 2 == 1, "--smooth-windows is {}, which is not odd", args.smooth_windows);
@@ -90,19 +92,25 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let figure = args.plot.as_ref().map(|path| Figure::create(path, &inputs)).transpose()?;
     let span_columns: &[&str] = if args.events { &["start_s", "end_s"] } else { &[] };
     let mut table = TableWriter::new(io::stdout(), &[&["file"], span_columns, &["label", "confidence"]].concat())?;
-    let (mut failures, mut sounds) = (0, Sounds::default());
+    let (mut failures, mut drawn) = (0, Vec::new());
+    let (mut sounds, mut smoother) = (Sounds::default(), Smoother::new(&classifier, args.smoothing()));
+    let mut see = |start, cut: &[f32], verdict: &Verdict| {
+        sounds.add_audio(start, cut);
+        smoother.push(start, cut, verdict.clone()).iter().for_each(|window| sounds.add_verdict(&window.verdict));
+    };
     for paths in args.audio.chunks(BATCH) {
         let results: Vec<_> = if figure.is_some() {
-            vec![findings(args, &classifier, &paths[0], |start, cut, verdict| sounds.add(start, cut, verdict))]
+            vec![findings(args, &classifier, &paths[0], &mut see)]
         } else {
             paths.par_iter().map(|path| findings(args, &classifier, path, |_, _, _| ())).collect()
         };
         for (path, (findings, outcome)) in paths.iter().zip(results) {
-            for (span_s, label) in findings {
+            for (span_s, label) in &findings {
                 table.text(&*path.to_string_lossy());
-                span_s.into_iter().flatten().for_each(|time_s| _ = table.number(time_s, 2));
+                span_s.iter().flatten().for_each(|&time_s| _ = table.number(time_s, 2));
                 table.text(&*label.name).number(label.confidence, 3).end_row()?;
             }
+            drawn = findings;
             failures += usize::from(outcome.inspect_err(|error| tracing::error!("{error:#}")).is_err());
         }
         table.flush()?;
@@ -112,9 +120,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     if let Some(figure) = figure {
         let path = &args.audio[0];
         if !args.events {
-            judge_windows(&classifier, path, |start, cut, verdict| sounds.add(start, cut, &verdict))?;
+            judge_windows(&classifier, path, |start, cut, verdict| see(start, cut, &verdict))?;
         }
-        sounds.draw(figure, &path.to_string_lossy(), classifier.labels())?;
+        smoother.finish().iter().for_each(|window| sounds.add_verdict(&window.verdict));
+        sounds.draw(figure, &path.to_string_lossy(), classifier.labels(), &drawn)?;
     }
     Ok(())
 }

@@ -152,11 +152,18 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         "{}: this is not a file in a folder that exists",
         args.out.display()
     );
-    let needs_yamnet = matches!(recipe, Recipe::Embedding(Network::Yamnet, _));
-    let yamnet = needs_yamnet
-        .then(weights::yamnet)
-        .transpose()
-        .context("--kind tree needs no download, but --kind embedding does")?;
+    let yamnet = match (weights::yamnet(), &recipe) {
+        (Err(error), Recipe::Embedding(Network::Yamnet, _)) => {
+            return Err(error.context("--kind tree needs no download, but --kind embedding does"));
+        }
+        (Err(error), _) => {
+            tracing::info!(
+                "on a node, this model's labels will hide those of YAMNet's that are not threats: {error:#}"
+            );
+            None
+        }
+        (Ok(yamnet), _) => Some(yamnet),
+    };
     let network = args.embedding.network.as_ref().unwrap_or(&args.labels);
     let trainer =
         Trainer::new(recipe, set.labels.clone(), yamnet, args.copies.into(), args.seed).map_err(in_file(network))?;
@@ -177,6 +184,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     create_output(&args.out, &inputs)?.write_all(&model.to_bytes()).with_context(|| args.out.display().to_string())?;
     let rules = model.rules().filter(|_| args.tree.rules).map_or_else(String::new, |rules| format!("\n{rules}"));
     write!(io::stdout(), "{confusion}{rules}")?;
+    tracing::info!("the model is written to {}", args.out.display());
     ensure!(failures == 0, "{} was trained without the {failures} clip(s) named above", args.out.display());
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use plotters::prelude::*;
 
-use super::Chart;
+use super::{Area, Chart, frame, mesh};
 
 /// From the lowest value to the highest. They grow steadily darker, so that they print in grey too.
 const STOPS: [[f32; 3]; 5] =
@@ -39,4 +39,13 @@ pub(crate) fn heat(chart: &mut Chart, columns: &[Vec<f32>], range: Range<f32>) -
         }
     }
     Ok(())
+}
+
+/// Draws the key to the colours of a heat map, in an area as high as the map's.
+pub(crate) fn scale(area: &Area, unit: &str, range: Range<f32>) -> anyhow::Result<()> {
+    let area = area.margin(0, 0, 0, 55);
+    let mut chart = frame(&area, " ", 0.0..1.0, range.start.into()..range.end.into())?;
+    mesh(&mut chart).disable_mesh().x_labels(0).y_labels(5).y_desc(unit).draw()?;
+    let value = |shade| range.start + (range.end - range.start) * (shade as f32 + 0.5) / SHADES as f32;
+    heat(&mut chart, &[(0..SHADES).map(value).collect()], range)
 }

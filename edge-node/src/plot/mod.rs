@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use plotters::chart::MeshStyle;
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
@@ -74,6 +75,27 @@ impl Figure {
     }
 }
 
+/// Draws a title, and leaves room for axes of these ranges.
+fn frame<'a, 'b>(area: &'a Area<'b>, title: &str, x: Range<f64>, y: Range<f64>) -> anyhow::Result<Chart<'a, 'b>> {
+    let mut builder = ChartBuilder::on(area);
+    builder.caption(title, font(18)).margin(10).margin_right(24).x_label_area_size(40).y_label_area_size(60);
+    Ok(builder.build_cartesian_2d(x, y)?)
+}
+
+/// The look of a grid and its axes.
+fn mesh<'a, 'b, 'c>(chart: &'c mut Chart<'a, 'b>) -> MeshStyle<'a, 'c, RangedCoordf64, RangedCoordf64, SVGBackend<'b>> {
+    // Rounding hides the error of steps such as 0.1, and adding zero turns -0 into 0.
+    let tick = &|value: &f64| ((value * 1e6).round() / 1e6 + 0.0).to_string();
+    let mut mesh = chart.configure_mesh();
+    mesh.max_light_lines(0)
+        .bold_line_style(GRID)
+        .axis_style(INK)
+        .label_style(font(14))
+        .x_label_formatter(tick)
+        .y_label_formatter(tick);
+    mesh
+}
+
 /// Draws a title, a grid and two axes, each given by its label and range.
 pub(crate) fn chart<'a, 'b>(
     area: &'a Area<'b>,
@@ -81,25 +103,7 @@ pub(crate) fn chart<'a, 'b>(
     (x_label, x_range): (&str, Range<f64>),
     (y_label, y_range): (&str, Range<f64>),
 ) -> anyhow::Result<Chart<'a, 'b>> {
-    let mut chart = ChartBuilder::on(area)
-        .caption(title, font(18))
-        .margin(10)
-        .margin_right(24)
-        .x_label_area_size(40)
-        .y_label_area_size(60)
-        .build_cartesian_2d(x_range, y_range)?;
-    // Rounding hides the error of steps such as 0.1, and adding zero turns -0 into 0.
-    let tick = |value: &f64| ((value * 1e6).round() / 1e6 + 0.0).to_string();
-    chart
-        .configure_mesh()
-        .max_light_lines(0)
-        .bold_line_style(GRID)
-        .axis_style(INK)
-        .label_style(font(14))
-        .x_label_formatter(&tick)
-        .y_label_formatter(&tick)
-        .x_desc(x_label)
-        .y_desc(y_label)
-        .draw()?;
+    let mut chart = frame(area, title, x_range, y_range)?;
+    mesh(&mut chart).x_desc(x_label).y_desc(y_label).draw()?;
     Ok(chart)
 }

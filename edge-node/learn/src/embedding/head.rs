@@ -6,19 +6,16 @@ use serde::{Deserialize, Serialize};
 use super::kept::Kept;
 use super::perceptron::Perceptron;
 use super::{Embedder, kernel};
-use crate::matrix::{Matrix, Scaler, quantile, to_unit_length};
+use crate::matrix::{Matrix, Scaler, to_unit_length};
 use crate::model::{Example, Opinion};
+use crate::novelty::{Limits, Nearest, choose};
 
-/// A head keeps its original examples, and fills up with altered ones if it has few.
-const KEPT: std::ops::RangeInclusive<usize> = 512..=2048;
 /// A unit that hardly fires in the training is given this share of the usual spread, lest its first firing outweigh all.
 const SPREAD_FLOOR: f32 = 0.05;
 /// Examples are compared in blocks of this many, to bound the memory.
 const BLOCK: usize = 1024;
-/// A sound is unknown if its gist is further from the nearest kept one than those of all but a few held-out examples.
-const LIMIT_QUANTILE: f32 = 0.99;
-/// A few like examples do not show how far a sound can vary.
-const LEAST_LIMIT: f32 = 0.05;
+/// A gist that is no further than this from a kept one's, as one less the cosine, is familiar.
+const LEAST_DISTANCE: f32 = 0.05;
 /// The most values in a gist, which for YAMNet is its last layer.
 const GIST: usize = 1024;
 
@@ -44,8 +41,9 @@ pub(crate) struct Head {
     scaler: Scaler,
     kept: Kept,
     gists: Kept,
-    /// The largest distance, as one less the cosine, at which a sound is familiar.
-    limit: f32,
+    /// The gists of plain noises.
+    noises: Kept,
+    limits: Limits,
     rule: Rule,
 }
 
@@ -58,53 +56,47 @@ fn gist(row: &Matrix) -> Vec<f32> {
     gist
 }
 
-/// The examples to keep: originals first, and the classes in turn, so that a small class loses none.
-fn choose(examples: &[Example], classes: usize) -> Vec<usize> {
-    let mut seen = vec![[0; 2]; classes];
-    let turn = |(place, example): (usize, &Example)| {
-        let count = &mut seen[example.class][usize::from(example.is_original)];
-        *count += 1;
-        (!example.is_original, *count, place)
-    };
-    let mut order: Vec<_> = examples.iter().enumerate().map(turn).collect();
-    order.sort_unstable();
-    let originals = examples.iter().filter(|example| example.is_original).count();
-    order.into_iter().map(|(.., place)| place).take(originals.clamp(*KEPT.start(), *KEPT.end())).collect()
+fn distances(cosines: &[f32]) -> impl Iterator<Item = f32> {
+    cosines.iter().map(|cosine| 1.0 - cosine)
 }
 
 impl Head {
-    pub(crate) fn fit(kind: HeadKind, examples: &[Example], classes: usize, seed: u64) -> Self {
+    pub(crate) fn fit(kind: HeadKind, examples: &[Example], classes: usize, noises: &[Matrix], seed: u64) -> Self {
         let width = examples[0].rows.width();
         let originals = examples.iter().filter(|example| example.is_original);
         let scaler =
             Scaler::fit(&Matrix::from_rows(width, originals.map(|example| example.rows.values())), SPREAD_FLOOR);
         let inputs =
             |examples: &[Example]| Matrix::from_rows(width, examples.iter().map(|one| input(&scaler, one.rows)));
-        let chosen: Vec<Example> = choose(examples, classes).into_iter().map(|place| examples[place]).collect();
+        let chosen = choose(examples, classes);
         let gists_of =
             |examples: &[Example]| Matrix::from_rows(GIST.min(width / 2), examples.iter().map(|one| gist(one.rows)));
         let ((kept, centres), (gists, known)) = (Kept::new(&inputs(&chosen)), Kept::new(&gists_of(&chosen)));
+        let (noises, plain) = Kept::new(&Matrix::from_rows(known.width(), noises.iter().map(gist)));
 
         let mut ridge = (kind == HeadKind::Kernel).then(|| kernel::Ridge::new(&centres, classes));
-        let mut distances = Vec::new();
+        let mut held_out = Vec::new();
         for block in examples.chunks(BLOCK) {
-            for (example, cosines) in block.iter().zip(gists_of(block).times_transposed(&known).rows()) {
-                let strangers = cosines.iter().zip(&chosen).filter(|(_, other)| other.fold != example.fold);
-                distances.extend(strangers.map(|(cosine, _)| 1.0 - cosine).reduce(f32::min));
+            let own = gists_of(block);
+            let [to_kept, to_noises] = [&known, &plain].map(|others| own.times_transposed(others));
+            for ((example, to_kept), to_noises) in block.iter().zip(to_kept.rows()).zip(to_noises.rows()) {
+                held_out.push(Nearest::new(example.to_strangers(&chosen, distances(to_kept)), distances(to_noises)));
             }
             ridge.iter_mut().for_each(|ridge| ridge.add(inputs(block).times_transposed(&centres), block));
         }
-        let limit = quantile(distances, LIMIT_QUANTILE).map_or(1.0, |distance| distance.max(LEAST_LIMIT));
+        let limits = Limits::fit(examples, &held_out, LEAST_DISTANCE);
         let rule = match ridge {
             Some(ridge) => Rule::Kernel(ridge.solve()),
             None => Rule::Perceptron(Perceptron::fit(&inputs(examples), examples, classes, seed)),
         };
-        Self { scaler, kept, gists, limit, rule }
+        Self { scaler, kept, gists, noises, limits, rule }
     }
 
     pub(crate) fn judge(&self, row: &Matrix) -> Opinion {
         let input = input(&self.scaler, row);
-        let strangeness = (1.0 - self.gists.cosines(&gist(row)).into_iter().fold(-1.0, f32::max)) / self.limit;
+        let own = gist(row);
+        let [to_kept, to_noises] = [&self.gists, &self.noises].map(|others| others.cosines(&own));
+        let strangeness = self.limits.strangeness(Nearest::new(distances(&to_kept), distances(&to_noises)));
         let shares = match &self.rule {
             Rule::Kernel(weights) => kernel::shares(self.kept.cosines(&input), weights),
             Rule::Perceptron(perceptron) => perceptron.shares(input),
@@ -122,8 +114,8 @@ impl Head {
             Rule::Kernel(weights) => weights.is_sound(self.kept.len(), classes),
             Rule::Perceptron(perceptron) => perceptron.is_sound(width, classes),
         };
-        let kept = self.kept.is_sound(width) && self.gists.is_sound(GIST.min(width / 2));
-        rule && kept && self.scaler.is_sound(width) && self.limit > 0.0
+        let gists = [&self.gists, &self.noises].iter().all(|gists| gists.is_sound(GIST.min(width / 2)));
+        rule && gists && self.kept.is_sound(width) && self.scaler.is_sound(width) && self.limits.is_sound()
     }
 }
 

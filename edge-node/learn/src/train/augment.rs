@@ -18,7 +18,7 @@ fn power(samples: &[f32]) -> f32 {
 }
 
 /// Noise, from a hiss like rain's to a rumble like wind's.
-fn noise(length: usize, random: &mut impl Rng) -> Vec<f32> {
+pub(super) fn noise(length: usize, random: &mut impl Rng) -> Vec<f32> {
     let (smoothing, hiss) = (10f32.powf(random.random_range(-2.0..0.0)), 10f32.powf(random.random_range(-2.5..-1.0)));
     let mut rumble = 0.0;
     let sample = |white: f32| {

@@ -13,7 +13,8 @@ use crate::embedding::{Embedder, Head, HeadKind, Network};
 use crate::matrix::Matrix;
 use crate::model::{Ear, Example, Impression, Learnt, Model};
 use crate::tree::{Forest, FrameFeatures, TreeShape};
-use crate::window::{CLIP_WINDOWS, Loudest};
+use crate::vocabulary::Vocabulary;
+use crate::window::{CLIP_WINDOWS, Loudest, Window};
 use crate::yamnet::Yamnet;
 use crate::{HOP, WINDOW};
 pub use folds::{Confusion, assign_folds};
@@ -24,6 +25,8 @@ const PIECE: usize = WINDOW + (CLIP_WINDOWS - 1) * HOP;
 const PIECE_RANGE_DB: f32 = 20.0;
 /// What a piece's altered copies weigh together, beside the piece itself.
 const COPIES_WEIGHT: f32 = 0.5;
+/// This many windows of plain noise, each of another colour, show a model what noise alone is like.
+const NOISES: usize = 24;
 
 /// What to train.
 #[derive(Clone)]
@@ -42,12 +45,16 @@ pub struct Clip {
     fold: usize,
     /// Each piece as it is, and then its altered copies. The piece that holds the loudest window is first.
     pieces: Vec<(Matrix, Vec<Matrix>)>,
+    /// The pretrained verdict on the loudest window of each piece and copy, if YAMNet is there.
+    aliases: Vec<Vec<f32>>,
 }
 
 /// Trains models of one recipe. The same clips and seed give the same model.
 pub struct Trainer {
     recipe: Recipe,
     ear: Ear,
+    pretrained: Option<Vocabulary>,
+    noises: Vec<Matrix>,
     labels: Vec<String>,
     copies: usize,
     seed: u64,
@@ -57,7 +64,7 @@ impl Trainer {
     /// The usual number of altered copies.
     pub const COPIES: usize = 3;
 
-    /// Each clip is also learnt in `copies` altered copies.
+    /// Each clip is also learnt in `copies` altered copies. With YAMNet, a model notes what that calls each class.
     pub fn new(
         recipe: Recipe,
         labels: Vec<String>,
@@ -65,16 +72,27 @@ impl Trainer {
         copies: usize,
         seed: u64,
     ) -> Result<Self, String> {
+        let pretrained = yamnet.clone().map(Vocabulary::actionable);
         let ear = match &recipe {
             Recipe::Embedding(network, _) => Ear::Embedding(Embedder::new(network, yamnet)?),
             Recipe::Tree(_) => Ear::Tree(FrameFeatures::default()),
             Recipe::Eigen => Ear::Eigen(Spectra::new()),
         };
-        Ok(Self { recipe, ear, labels, copies, seed })
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let windows = (0..NOISES).filter_map(|_| Window::new(&augment::noise(WINDOW, &mut random)));
+        let noises = windows.map(|window| Ok(ear.pool(&[ear.hear(&window)?]))).collect::<Result<_, String>>()?;
+        Ok(Self { recipe, ear, pretrained, noises, labels, copies, seed })
     }
 
-    fn impressions(&self, samples: &[f32]) -> Result<Vec<Impression>, String> {
-        Loudest::of(samples).iter().map(|window| self.ear.hear(window)).collect()
+    /// Loudest first. The pretrained verdict on that one is added to `aliases`.
+    fn impressions(&self, samples: &[f32], aliases: &mut Vec<Vec<f32>>) -> Result<Vec<Impression>, String> {
+        let windows = Loudest::of(samples);
+        let mut impressions = windows.iter().map(|window| self.ear.hear(window)).collect::<Result<Vec<_>, _>>()?;
+        if let Some((pretrained, loudest)) = self.pretrained.as_ref().zip(windows.first()) {
+            pretrained.score_once(loudest, &mut impressions[0].scores)?;
+            aliases.push(pretrained.judge(&impressions[..1]).0);
+        }
+        Ok(impressions)
     }
 
     /// The costly step, for one recording. `class` is the place of its label. Gives `None` if it is silent.
@@ -86,19 +104,21 @@ impl Trainer {
             .fold(self.seed, |seed, sample| seed.rotate_left(7) ^ u64::from(sample.to_bits()));
         let (mut random, mut pieces) = (Xoshiro256PlusPlus::seed_from_u64(seed), Vec::new());
         for piece in samples.chunks(samples.len().div_ceil(samples.len().div_ceil(PIECE).max(1)).max(1)) {
-            let whole = self.impressions(piece)?;
+            let mut aliases = Vec::new();
+            let whole = self.impressions(piece, &mut aliases)?;
             let Some(loudest) = whole.first() else { continue };
             let mut copies = Vec::new();
             for _ in 0..self.copies {
-                let altered = self.impressions(&augment::altered(piece, &mut random))?;
+                let altered = self.impressions(&augment::altered(piece, &mut random), &mut aliases)?;
                 copies.extend((!altered.is_empty()).then(|| self.ear.pool(&altered)));
             }
-            pieces.push((loudest.level_db, (self.ear.pool(&whole), copies)));
+            pieces.push((loudest.level_db, ((self.ear.pool(&whole), copies), aliases)));
         }
         pieces.sort_by(|a, b| b.0.total_cmp(&a.0));
         let Some(floor_db) = pieces.first().map(|loudest| loudest.0 - PIECE_RANGE_DB) else { return Ok(None) };
         let loud = pieces.into_iter().filter(|piece| piece.0 > floor_db);
-        Ok(Some(Clip { class, fold, pieces: loud.map(|piece| piece.1).collect() }))
+        let (pieces, aliases): (_, Vec<_>) = loud.map(|piece| piece.1).unzip();
+        Ok(Some(Clip { class, fold, pieces, aliases: aliases.concat() }))
     }
 
     /// Trains on the clips outside the fold `held_out`. Classes with no clip there are left out of the model.
@@ -122,12 +142,17 @@ impl Trainer {
         examples.first()?;
         let learnt = match &self.recipe {
             Recipe::Embedding(network, head) => {
-                Learnt::Embedding(network.clone(), Head::fit(*head, &examples, classes, self.seed).into())
+                Learnt::Embedding(network.clone(), Head::fit(*head, &examples, classes, &self.noises, self.seed).into())
             }
-            Recipe::Tree(shape) => Learnt::Tree(Forest::fit(*shape, &examples, classes, self.seed)),
+            Recipe::Tree(shape) => Learnt::Tree(Forest::fit(*shape, &examples, classes, &self.noises, self.seed)),
             Recipe::Eigen => Learnt::Eigen(Signatures::fit(&examples, classes)),
         };
-        Some(Model { labels: present.into_iter().map(|class| self.labels[class].clone()).collect(), learnt })
+        let width = self.pretrained.as_ref().map_or(0, |pretrained| pretrained.labels.len());
+        let aliases = |&class: &usize| {
+            Matrix::from_rows(width, clips().filter(|clip| clip.class == class).flat_map(|clip| &clip.aliases)).mean()
+        };
+        let labels = present.iter().map(|&class| self.labels[class].clone()).collect();
+        Some(Model { labels, learnt, aliases: present.iter().map(aliases).collect() })
     }
 
     /// With nothing counted yet.
@@ -138,7 +163,7 @@ impl Trainer {
     /// Counts how a model of this trainer judges the clips of one fold.
     pub fn test(&self, model: &Model, clips: &[Clip], fold: usize, confusion: &mut Confusion) {
         for clip in clips.iter().filter(|clip| clip.fold == fold) {
-            let given = model.labels.get(model.learnt.judge(&clip.pieces[0].0).with_unknown().best());
+            let given = model.labels.get(model.judge(&clip.pieces[0].0).with_unknown().best());
             let given = given.and_then(|given| self.labels.iter().position(|label| label == given));
             confusion.add(clip.class, given.unwrap_or(self.labels.len()));
         }

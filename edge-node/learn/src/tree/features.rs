@@ -79,6 +79,12 @@ impl FrameFeatures {
     /// The samples from one frame to the next.
     pub const HOP: usize = 320;
     pub(crate) const WIDTH: usize = MFCCS + NOTES.len() + OTHERS.len();
+    pub(super) const TIMBRE: usize = Self::WIDTH - NOTES.len();
+
+    /// All features but the notes, which change with a sound's pitch and not with its kind.
+    pub(super) fn timbre() -> impl Iterator<Item = usize> {
+        (0..MFCCS).chain(MFCCS + NOTES.len()..Self::WIDTH)
+    }
 
     pub(super) fn name(feature: usize) -> String {
         match feature.checked_sub(MFCCS) {

@@ -27,7 +27,7 @@ pub(super) struct Frames {
     classes: usize,
 }
 
-pub(super) fn spread<'a>(example: &Example<'a>) -> impl ExactSizeIterator<Item = &'a [f32]> + use<'a> {
+fn spread<'a>(example: &Example<'a>) -> impl ExactSizeIterator<Item = &'a [f32]> + use<'a> {
     example.rows.rows().step_by(example.rows.height().div_ceil(MOST_FRAMES))
 }
 

@@ -1,5 +1,6 @@
 //! The `tree` kind: decision trees judge each frame by its classic features, and the frames vote.
 
+mod familiar;
 mod features;
 mod grow;
 
@@ -8,15 +9,10 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::matrix::{Matrix, Scaler, add_scaled, dot, place_of_max, quantile};
+use crate::matrix::{Matrix, add_scaled, place_of_max};
 use crate::model::{Example, Opinion};
+use familiar::Familiar;
 pub use features::{FrameFeatures, Sketch};
-
-/// A sound is unknown if its mean features lie this many times as far from every class as all but a few examples'.
-const LIMIT_QUANTILE: f32 = 0.99;
-const LIMIT_MARGIN: f32 = 1.5;
-/// And this many times as far as a usual frame of the class. A few like examples do not show how far a sound can vary.
-const LEAST_LIMIT: f32 = 3.0;
 
 /// How trees are grown.
 #[derive(Clone, Copy, Debug)]
@@ -97,38 +93,24 @@ fn rules(tree: &[Node], place: usize, depth: usize, labels: &[String]) -> String
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Forest {
     trees: Vec<Vec<Node>>,
-    /// By class: where the features of its frames lie.
-    homes: Vec<Scaler>,
-    /// The largest squared distance from a home at which a sound is familiar.
-    limit: f32,
-}
-
-fn distance(homes: &[Scaler], frames: &Matrix) -> f32 {
-    let mean = frames.mean();
-    homes.iter().map(|home| home.apply(&mean)).map(|offset| dot(&offset, &offset)).fold(f32::MAX, f32::min)
+    classes: usize,
+    familiar: Familiar,
 }
 
 impl Forest {
-    pub(crate) fn fit(shape: TreeShape, examples: &[Example], classes: usize, seed: u64) -> Self {
+    pub(crate) fn fit(shape: TreeShape, examples: &[Example], classes: usize, noises: &[Matrix], seed: u64) -> Self {
         let frames = grow::Frames::new(examples, classes);
         let grow = |tree| frames.grow(shape, &mut Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(tree as u64)));
-        let home = |class| {
-            let own = examples.iter().filter(|example| example.class == class);
-            Scaler::fit(&Matrix::from_rows(FrameFeatures::WIDTH, own.flat_map(grow::spread)), 0.0)
-        };
-        let homes: Vec<Scaler> = (0..classes).map(home).collect();
-        let distances = examples.iter().map(|example| distance(&homes, example.rows)).collect();
-        let limit = LIMIT_MARGIN * quantile(distances, LIMIT_QUANTILE).unwrap_or(0.0);
-        let limit = limit.max(LEAST_LIMIT * FrameFeatures::WIDTH as f32);
-        Self { trees: (0..shape.trees).into_par_iter().map(grow).collect(), homes, limit }
+        let familiar = Familiar::fit(examples, classes, noises);
+        Self { trees: (0..shape.trees).into_par_iter().map(grow).collect(), classes, familiar }
     }
 
     pub(crate) fn judge(&self, frames: &Matrix) -> Opinion {
-        let (mut shares, vote) = (vec![0.0; self.homes.len()], 1.0 / (self.trees.len() * frames.height()) as f32);
+        let (mut shares, vote) = (vec![0.0; self.classes], 1.0 / (self.trees.len() * frames.height()) as f32);
         for tree in &self.trees {
             frames.rows().for_each(|frame| add_scaled(&mut shares, leaf(tree, frame), vote));
         }
-        Opinion { shares, strangeness: distance(&self.homes, frames) / self.limit }
+        Opinion { shares, strangeness: self.familiar.strangeness(frames) }
     }
 
     pub(crate) fn rules(&self, labels: &[String]) -> String {
@@ -138,7 +120,6 @@ impl Forest {
 
     pub(crate) fn is_sound(&self, classes: usize) -> bool {
         let trees = self.trees.iter().all(|tree| end_of(tree, 0, TreeShape::MAX_DEPTH, classes).is_some());
-        let homes = self.homes.len() == classes && self.homes.iter().all(|home| home.is_sound(FrameFeatures::WIDTH));
-        trees && homes && !self.trees.is_empty() && self.limit > 0.0
+        trees && !self.trees.is_empty() && self.classes == classes && self.familiar.is_sound()
     }
 }

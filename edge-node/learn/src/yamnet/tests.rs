@@ -27,7 +27,8 @@ fn random_layers() -> Vec<Weights> {
 
 impl Yamnet {
     pub(crate) fn random() -> Self {
-        Self::new(random_layers(), (0..CLASSES).map(|class| class.to_string().into()).collect())
+        let names = crate::vocabulary::named_classes().chain(std::iter::repeat("Insect"));
+        Self::new(random_layers(), names.take(CLASSES).map(Into::into).collect())
     }
 }
 
