@@ -11,6 +11,8 @@ use crate::vocabulary::{SUDDEN_THREATS, THREATS};
 pub(crate) const BLOCK: usize = 160;
 /// A sound stands alone if its peak has this many times the power of all that is just before and after its window.
 const ALONE_RATIO: f32 = 100.0;
+/// With no neighbour to bear it out, its window must be this sure. Drips and clicks are often half taken for glass.
+const ALONE_CONFIDENCE: f32 = 0.8;
 
 /// How a window's verdict is steadied by its neighbours. The number of windows is odd, and 1 changes nothing.
 #[derive(Clone, Copy, Debug)]
@@ -98,7 +100,9 @@ impl<'a> Smoother<'a> {
         let (best, hop) = (own.verdict.best(), HOP / BLOCK);
         let mut beside = before.powers.iter().take(hop).chain(after.powers.iter().rev().take(hop));
         let limit = peak(&own.powers) / ALONE_RATIO;
-        self.classifier.is_among(best, SUDDEN_THREATS) && own.verdict.0[best] > 0.5 && beside.all(|&near| near < limit)
+        self.classifier.is_among(best, SUDDEN_THREATS)
+            && own.verdict.0[best] >= ALONE_CONFIDENCE
+            && beside.all(|&near| near < limit)
     }
 
     /// A threat is kept only where most windows find some threat likelier than none.
