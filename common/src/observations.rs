@@ -149,7 +149,7 @@ impl<S> Gathered<S> {
             let direction = direction.ok_or_else(|| row.error("a bearing needs an azimuth_deg"))?;
             Content::Bearings(vec![Bearing { direction, sound }])
         } else if is("onset") {
-            Content::Onset(Onset { direction, sound, time_sigma_s: row.number(time_sigma)?, event })
+            Content::Onset(Box::new(Onset { direction, sound, time_sigma_s: row.number(time_sigma)?, event }))
         } else if is("label") {
             let (sound, label) =
                 sound.id.zip(sound.label).ok_or_else(|| row.error("a label row needs a sound and a label"))?;

@@ -36,8 +36,8 @@ pub struct Report {
 pub enum Content {
     /// The sustained sounds heard at this time, each from another source. Empty means silence.
     Bearings(Vec<Bearing>),
-    /// The first arrival of a sudden sound.
-    Onset(Onset),
+    /// The first arrival of a sudden sound. It is rare, and unboxed would make every report three times as large.
+    Onset(Box<Onset>),
     /// What an earlier bearing or onset turned out to be.
     Labels {
         /// The [`Sound::id`] that they are about.

@@ -15,6 +15,9 @@ use crate::store::{Retention, Store};
 
 /// How often the weather file is looked at.
 const WEATHER_PERIOD: Duration = Duration::from_secs(1);
+/// Fewer than the 61 tasks that tokio runs between its looks at the sockets. A backlog then waits in the kernel, in
+/// order, and not in the queue through which the tracker wakes the clients.
+const SOCKETS_PER_TURN: usize = 32;
 const CLIP_HOURS: f64 = 24.0;
 
 #[derive(clap::Args)]
@@ -50,7 +53,9 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     // One core is left to the tracker, whose every step a client waits for.
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1);
-    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?.block_on(serve(args))
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(workers).max_io_events_per_tick(SOCKETS_PER_TURN).enable_all();
+    runtime.build()?.block_on(serve(args))
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
@@ -64,14 +69,14 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let usual = (address.port() != 0).then(|| usual_folder(address.port()));
     let folder = args.data.or(resolved.file.data).map(Ok).or(usual).transpose()?;
     let store = open_store(folder.as_deref())?;
-    let mut server = Server::bind(resolved.setup, address, store)?;
+    let widening = [listen.is_none().then_some(Port::Grpc), http.is_none().then_some(Port::Console)];
+    let members_only = args.members_only || resolved.file.members_only;
+    let policy = Policy { folder: folder.clone(), members_only, widening: widening.into_iter().flatten().collect() };
+    let mut server = Server::bind_with(policy, resolved.setup, address, store)?;
     server.alerting = resolved.alerting;
     let clip_hours = args.keep_clips_hours.or(resolved.file.keep_clips_hours).unwrap_or(CLIP_HOURS);
     folder.iter().try_for_each(|folder| server.board().clips.open(folder, clip_hours))?;
     let console = server.open_console(http.as_deref().map(address_of).transpose()?)?;
-    let widening = [listen.is_none().then_some(Port::Grpc), http.is_none().then_some(Port::Console)];
-    let members_only = args.members_only || resolved.file.members_only;
-    server.admit(Policy { folder, members_only, widening: widening.into_iter().flatten().collect() })?;
     if let Some(path) = args.weather.or(resolved.file.weather) {
         let (intake, mut seen) = (server.intake(), modified(&path));
         read_weather(&path, &intake)?;

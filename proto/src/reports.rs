@@ -97,12 +97,12 @@ impl TryFrom<v1::report::Content> for Content {
         };
         Ok(match content {
             Wire::Bearings(all) => Self::Bearings(all.bearings.into_iter().map(bearing).collect::<Result<_, _>>()?),
-            Wire::Onset(onset) => Self::Onset(Onset {
+            Wire::Onset(onset) => Self::Onset(Box::new(Onset {
                 direction: onset.direction.map(Into::into),
                 sound: onset.sound.unwrap_or_default().into(),
                 time_sigma_s: onset.time_sigma_s.map(f64::from),
                 event: onset.event.map(Into::into),
-            }),
+            })),
             Wire::Labels(v1::SoundLabels { sound, labels }) => {
                 Self::Labels { sound, labels: labels.into_iter().map(Into::into).collect() }
             }
@@ -168,10 +168,8 @@ impl From<v1::Hello> for v1::NodeMessage {
     }
 }
 
-impl v1::NodeMessage {
-    /// Reports that leave the node at `sent`, by its clock.
-    pub fn batch(reports: Vec<v1::Report>, sent: Time, level_db: Option<f32>) -> Self {
-        let batch = v1::Batch { reports, sent_time_ns: Some(sent.nanos()), level_db, ..Default::default() };
+impl From<v1::Batch> for v1::NodeMessage {
+    fn from(batch: v1::Batch) -> Self {
         Self { content: Some(v1::node_message::Content::Batch(batch)) }
     }
 }
@@ -199,7 +197,12 @@ mod tests {
         for content in [
             Content::Bearings(Vec::new()),
             Content::Bearings(vec![Bearing { direction, sound: sound.clone() }, Bearing::default()]),
-            Content::Onset(Onset { direction: None, sound, time_sigma_s: Some(0.25), event: Some("shot".into()) }),
+            Content::Onset(Box::new(Onset {
+                direction: None,
+                sound,
+                time_sigma_s: Some(0.25),
+                event: Some("shot".into()),
+            })),
             Content::Labels { sound: 7, labels: vec![label] },
             Content::Offline,
         ] {
@@ -209,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_clocks_error_is_taken_out_and_its_doubt_widens_an_onset() {
-        let onset = |sigma_s| Content::Onset(Onset { time_sigma_s: Some(sigma_s), ..Onset::default() });
+        let onset = |sigma_s| Content::Onset(Box::new(Onset { time_sigma_s: Some(sigma_s), ..Onset::default() }));
         let raw = v1::Report::new(0, Time::from_nanos(i64::MAX), &onset(0.75));
         let sent = v1::Report { clock_ahead_ns: i64::MAX - 5, clock_sigma_s: Some(1.0), ..raw };
         let report = sent.checked(&"gate".into()).unwrap();

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 
-/// Its large pages save `load` a quarter of its time, which is spent on thousands of connections in turn.
+/// As in the server: `load` spends its time on thousands of connections in turn, which large pages make cheaper.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

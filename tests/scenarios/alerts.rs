@@ -61,7 +61,7 @@ fn site_with(config: &str, parts: &[&str]) -> (Site, String) {
 fn hear(talker: &Talker, label: &str, time: Time) {
     let (sound, labels) = (time.nanos().unsigned_abs(), vec![Label { name: label.into(), confidence: 0.9 }]);
     let (direction, heard) = (Some(Direction::default()), Sound { id: Some(sound), ..Sound::default() });
-    talker.say(time, |_| Content::Onset(Onset { direction, sound: heard, ..Onset::default() }));
+    talker.say(time, |_| Content::Onset(Box::new(Onset { direction, sound: heard, ..Onset::default() })));
     talker.say(time.plus_seconds(0.5), |_| Content::Labels { sound, labels });
 }
 

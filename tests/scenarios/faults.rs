@@ -15,7 +15,7 @@ async fn notices(address: &str, node: &str, time: Time, azimuth_deg: f64) -> Str
     let report = v1::Report::new(0, time, &Content::Bearings(vec![Bearing { direction, ..Bearing::default() }]));
     let (messages, receiver) = tokio::sync::mpsc::channel(2);
     messages.try_send(v1::Hello { node: node.into(), ..Default::default() }.into()).unwrap();
-    messages.try_send(v1::NodeMessage::batch(vec![report], now(), None)).unwrap();
+    messages.try_send(v1::Batch { reports: vec![report], ..Default::default() }.into()).unwrap();
     let mut client = address.parse::<ServerUrl>().unwrap().ingest().await.unwrap();
     let mut replies = client.stream_reports(ReceiverStream::new(receiver)).await.unwrap().into_inner();
     let mut notices = String::new();

@@ -223,7 +223,7 @@ async fn a_site_is_set_up_with_no_nodes_file_and_its_names_stay_text() {
     }
     let time = Time::from_seconds(number(&step, "time_s") + 1.0);
     let sound = Sound { label: Some(Label { name: LABEL.into(), confidence: 1.0 }), ..Sound::default() };
-    let onset = Content::Onset(Onset { sound, event: Some("-shot".into()), ..Onset::default() });
+    let onset = Content::Onset(Box::new(Onset { sound, event: Some("-shot".into()), ..Onset::default() }));
     talkers.iter().for_each(|talker| talker.say(time, |_| onset.clone()));
     server.watch.output.object(|line| line["event"] == "-shot");
     talkers[0].say(now(), |_| Content::Bearings(vec![Bearing::default()]));
@@ -255,9 +255,9 @@ async fn a_period_is_queried_and_exported_and_mistakes_are_named() {
     site.write("nodes.csv", "node,lat,lon,heading\na,60,10,0\nb,60.001,10,0\nc,60,10.002,0\n");
     let server = serve_at(&site, "127.0.0.1:0");
     let (talkers, time) = (["a", "b", "c"].map(|node| Talker::new(&server.address, node)), soon());
-    talkers
-        .iter()
-        .for_each(|it| it.say(time, |_| Content::Onset(Onset { event: Some("e".into()), ..Onset::default() })));
+    talkers.iter().for_each(|it| {
+        it.say(time, |_| Content::Onset(Box::new(Onset { event: Some("e".into()), ..Onset::default() })))
+    });
     server.watch.output.object(|line| line["event"] == "e");
     // A backlog of silence, with one sound in it.
     for step in 0..500 {

@@ -104,7 +104,7 @@ mod tests {
     fn onset(node: &str, time_s: f64, azimuth_deg: f64, level_db: f64) -> Report {
         let direction = Some(Direction { azimuth: Azimuth::from_degrees(azimuth_deg), ..Direction::default() });
         let sound = Sound { level_db: Some(level_db), ..Sound::default() };
-        let content = Content::Onset(Onset { direction, sound, ..Onset::default() });
+        let content = Content::Onset(Box::new(Onset { direction, sound, ..Onset::default() }));
         Report { node: node.into(), time: Time::from_seconds(time_s), content }
     }
 

@@ -42,7 +42,7 @@ pub struct Pipeline {
 }
 
 fn onset_report(node: &Name, now: Time, ago_s: f64, onset: Onset) -> Report {
-    Report { node: node.clone(), time: now.plus_seconds(-ago_s), content: Content::Onset(onset) }
+    Report { node: node.clone(), time: now.plus_seconds(-ago_s), content: Content::Onset(Box::new(onset)) }
 }
 
 fn geometry_of<'a>(

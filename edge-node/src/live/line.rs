@@ -10,7 +10,6 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tonic::transport::Channel;
 use tyto_proto::v1::ingest_client::IngestClient;
-use tyto_proto::v1::node_message::Content;
 use tyto_proto::{ServerUrl, cause_of, v1};
 
 use super::clock::{Reading, steady_now};
@@ -103,7 +102,7 @@ impl Line {
                 state.next_batch(steady_now())
             };
             match batch {
-                Some(batch) => slot.send(v1::NodeMessage { content: Some(Content::Batch(batch)) }),
+                Some(batch) => slot.send(batch.into()),
                 None => tokio::select! {
                     () = self.shared.news.notified() => {}
                     _ = ticks.tick() => {}

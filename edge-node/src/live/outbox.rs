@@ -101,6 +101,12 @@ impl Outbox {
         self.loan.iter_mut().for_each(|loan| loan.unsent.start = 0);
     }
 
+    /// Whether a live report that has yet to be sent is anything but bearings.
+    pub(super) fn has_urgent(&self) -> bool {
+        let mut unsent = self.waiting.range(self.unsent.clone());
+        unsent.any(|(_, report)| !matches!(report.content, Some(v1::report::Content::Bearings(_))))
+    }
+
     pub(super) fn take_live(&mut self, most: usize) -> Vec<v1::Report> {
         take(&self.waiting, &mut self.unsent, most)
     }

@@ -1,6 +1,6 @@
 //! What a node says next on a connection. It does no I/O and reads no clock.
 //!
-//! Live reports go at once. The backlog and clips go in small pieces, each with a probe, and the next only when that
+//! Live reports go at once, unless an overloaded server asks for bearings to be gathered. The backlog and clips go in small pieces, each with a probe, and the next only when that
 //! has been echoed. So they take what the link can spare, and a live report never queues behind more than one piece.
 
 use std::time::Duration;
@@ -26,7 +26,10 @@ pub(super) struct Talk {
     echoes: u32,
     /// The oldest probe that has not been answered.
     awaited: Option<Time>,
-    /// When the last piece went, the last health, and the last message of any kind.
+    /// How long the server wants bearings to be gathered.
+    gather: Duration,
+    /// When the last live report went, the last piece, the last health, and the last message of any kind.
+    reported: Option<Time>,
     carried: Option<Time>,
     checked: Option<Time>,
     spoke: Option<Time>,
@@ -52,7 +55,11 @@ impl Talk {
     fn next(&mut self, state: &mut State, now: Time) -> Option<v1::Batch> {
         // No report leaves before the node knows what the time is, since the server refuses those from the future.
         let correction = state.clock.correction(now);
-        let reports = correction.map_or_else(Vec::new, |_| state.outbox.take_live(BATCH_REPORTS.0));
+        let is_time = is_due(self.reported, self.gather, now) || state.outbox.has_urgent();
+        let reports = correction.filter(|_| is_time).map_or_else(Vec::new, |_| state.outbox.take_live(BATCH_REPORTS.0));
+        if !reports.is_empty() {
+            self.reported = Some(now);
+        }
         let (mut batch, is_clear) = (v1::Batch { reports, ..v1::Batch::default() }, self.awaited.is_none());
         let mut probes = is_clear && (self.echoes < FIRST_PROBES || correction.is_none());
         if is_clear
@@ -108,6 +115,9 @@ impl State {
         for (boot_id, ranges) in earlier.chain([(None, &reply.acknowledged)]) {
             ranges.iter().for_each(|&range| self.outbox.acknowledge(boot_id, range));
         }
+        if let Some((gather_ms, talk)) = reply.gather_ms.zip(self.talk.as_mut()) {
+            talk.gather = Duration::from_millis(gather_ms.into());
+        }
         if let Some((echo, talk)) = reply.echo.zip(self.talk.as_mut()) {
             let sent = Time::from_nanos(echo.probe);
             self.clock.offset.take(sent, Time::from_nanos(echo.time_ns), now);
@@ -124,7 +134,7 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use tyto_common::report::{self, Onset, Report};
+    use tyto_common::report::{self, Report};
 
     use super::*;
     use crate::live::clock::{Clock, Trust};
@@ -136,11 +146,7 @@ mod tests {
     }
 
     fn hear(state: &mut State, time_s: f64) {
-        state.push(&Report {
-            node: "gate".into(),
-            time: at(time_s),
-            content: report::Content::Onset(Onset::default()),
-        });
+        state.push(&Report { node: "gate".into(), time: at(time_s), content: report::Content::Onset(Box::default()) });
     }
 
     /// The answer comes 10 ms after the probe left.
@@ -175,5 +181,27 @@ mod tests {
         assert_eq!(state.next_batch(at(10.6)).unwrap().reports[0].sequence, 121);
         echo(state, &piece);
         assert_eq!(state.next_batch(at(10.7)).unwrap().reports[0].sequence, 50);
+    }
+
+    #[test]
+    fn bearings_are_gathered_while_the_server_asks_but_an_onset_goes_at_once() {
+        let state = &mut State::new("gate".into(), 1, Clock::new(Trust::Auto, false, at(0.0), None));
+        state.connect(at(0.0));
+        for _ in 0..FIRST_PROBES {
+            let batch = state.next_batch(at(0.0)).unwrap();
+            echo(state, &batch);
+        }
+        let step = |state: &mut State, step: u8| {
+            let time = at(0.2 * f64::from(step));
+            state.push(&Report { node: "gate".into(), time, content: report::Content::Bearings(Vec::new()) });
+            state.next_batch(time).map_or(0, |batch| batch.reports.len())
+        };
+        let ask = |gather_ms| v1::ServerMessage { gather_ms: Some(gather_ms), ..Default::default() };
+        state.take_reply(&ask(500), at(0.1));
+        assert_eq!([1, 2, 3, 4, 5].map(|it| step(state, it)), [1, 0, 0, 3, 0]);
+        hear(state, 1.05);
+        assert_eq!(state.next_batch(at(1.05)).unwrap().reports.len(), 2);
+        state.take_reply(&ask(0), at(1.1));
+        assert_eq!([6, 7].map(|it| step(state, it)), [1, 1]);
     }
 }

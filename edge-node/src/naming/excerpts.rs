@@ -282,7 +282,7 @@ mod tests {
         let bearings = vec![bearing(1, 110.0, -60.0), bearing(2, 100.0, -47.0), bearing(3, 200.0, -47.0)];
         let shot = Onset { direction: Some(towards(105.0)), sound: heard(4, -20.0), ..Onset::default() };
         let excerpts = cut(|step| match step {
-            110 => Some(Content::Onset(shot.clone())),
+            110 => Some(Content::Onset(Box::new(shot.clone()))),
             _ => (step % 4 == 0 && (100..160).contains(&step)).then(|| Content::Bearings(bearings.clone())),
         });
         let named = |excerpt: &Excerpt| Vec::from_iter(excerpt.targets.iter().map(|target| target.sounds[0]));
@@ -293,7 +293,7 @@ mod tests {
     #[test]
     fn a_storm_of_onsets_is_all_named_at_a_bounded_cost() {
         let onset = |id| Onset { direction: Some(towards(77.0 * id as f64)), sound: sound(id), ..Onset::default() };
-        let excerpts = cut(|step| (40..100).contains(&step).then(|| Content::Onset(onset(step))));
+        let excerpts = cut(|step| (40..100).contains(&step).then(|| Content::Onset(Box::new(onset(step)))));
         assert!(excerpts.len() == 10 && excerpts.iter().all(|excerpt| excerpt.targets.len() == MOST_BEAMS));
         let targets = excerpts.into_iter().flat_map(|excerpt| excerpt.targets);
         let mut named: Vec<u64> = targets.flat_map(|target| target.sounds).collect();

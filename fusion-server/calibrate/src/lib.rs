@@ -152,7 +152,7 @@ pub fn calibrate(site: &Site, reports: &[Report], settings: &Settings) -> Result
         let time_s = report.time.seconds_since(origin);
         match &report.content {
             Content::Bearings(all) => bearings[node].extend(all.iter().map(|bearing| (time_s, bearing))),
-            Content::Onset(onset) => onsets[node].push((time_s, onset)),
+            Content::Onset(onset) => onsets[node].push((time_s, &**onset)),
             Content::Labels { .. } | Content::Offline => {}
         }
     }

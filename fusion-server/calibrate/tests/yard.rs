@@ -90,7 +90,7 @@ impl Yard {
                 self.report(
                     node,
                     time_s,
-                    Content::Onset(Onset { direction, sound, time_sigma_s: Some(2e-4), event: None }),
+                    Content::Onset(Box::new(Onset { direction, sound, time_sigma_s: Some(2e-4), event: None })),
                 );
             }
         }

@@ -166,7 +166,7 @@ impl Locator {
         let waiting = match content {
             Content::Bearings(_) | Content::Offline => return Ok(()),
             Content::Labels { sound, labels } => Waiting::Labels(*sound, labels.clone()),
-            Content::Onset(onset) => Waiting::Onset(onset.clone()),
+            Content::Onset(onset) => Waiting::Onset(Onset::clone(onset)),
         };
         if self.waiting.len() >= MAX_WAITING {
             return Err(Refusal::Full(name.clone()));

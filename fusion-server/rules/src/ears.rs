@@ -55,6 +55,11 @@ impl Hearing {
         now.seconds_since(self.came) < FRESH_S
     }
 
+    /// Only an id or an event can bring back a sound that is no longer fresh.
+    fn is_kept(&self, now: Time) -> bool {
+        now.seconds_since(self.came) < if self.id.is_some() || self.is_sudden { KEPT_S } else { FRESH_S }
+    }
+
     /// Has it judged again.
     pub(crate) fn refresh(&mut self, now: Time) {
         self.came = now;
@@ -230,7 +235,7 @@ impl Ears {
 
     pub(crate) fn forget_old(&mut self, now: Time) {
         self.all.retain(|_, ear| {
-            ear.hearings.retain(|hearing| now.seconds_since(hearing.came) < KEPT_S);
+            ear.hearings.retain(|hearing| hearing.is_kept(now));
             ear.alarmed.take_if(|alarmed| now.seconds_since(*alarmed) >= KEPT_S);
             ear.position_m.is_some() || !ear.hearings.is_empty()
         });

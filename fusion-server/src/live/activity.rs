@@ -59,20 +59,16 @@ impl Activity {
         let mut nodes = self.nodes.lock();
         let Some(hearing) = nodes.get_mut(node) else { return };
         for Report { time, content, .. } in reports {
-            let labels: Vec<_> = match content {
-                Content::Bearings(all) => all.iter().filter_map(|bearing| bearing.sound.label.clone()).collect(),
-                Content::Onset(onset) => onset.sound.label.iter().cloned().collect(),
-                Content::Labels { labels, .. } => labels.iter().take(TOP_LABELS).cloned().collect(),
-                Content::Offline => Vec::new(),
-            };
+            let most = if matches!(content, Content::Labels { .. }) { TOP_LABELS } else { usize::MAX };
+            let labels = Vec::from_iter(content.labels().take(most).cloned());
             if !labels.is_empty() && *time >= hearing.labels.0 {
                 hearing.labels = (*time, labels);
             }
             if let Content::Bearings(all) = content
                 && *time >= hearing.azimuths_deg.0
             {
-                hearing.azimuths_deg =
-                    (*time, all.iter().map(|it| rounded(it.direction.azimuth.degrees(), 1)).collect());
+                hearing.azimuths_deg.0 = *time;
+                hearing.azimuths_deg.1.splice(.., all.iter().map(|it| rounded(it.direction.azimuth.degrees(), 1)));
             }
         }
     }

@@ -11,16 +11,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tyto_common::program::now;
 use tyto_common::report::{Name, check_name};
+use tyto_common::time::Time;
 use tyto_proto::v1::node_message::Content;
 use tyto_proto::{MAX_BATCH_REPORTS, cause_of, v1};
 
 use super::board::Board;
 use super::intake::Intake;
 use super::ledger::Ledger;
-use super::link::{Link, Outcome};
+use super::link::{Link, Outcome, ServerState};
 use crate::access::Peer;
 
-/// How often a node is answered, and its link looked at.
+/// How often a link is looked at.
 const TICK: Duration = Duration::from_secs(1);
 /// After so many reports and messages in one tick, a node's connection is not read until the next.
 const MAX_PER_TICK: usize = 1000;
@@ -76,6 +77,8 @@ impl Service {
         check_name("node", &hello.node).map_err(Status::invalid_argument)?;
         hello.labels.iter().try_for_each(|label| check_name("label", label)).map_err(Status::invalid_argument)?;
         let node = Name::from(hello.node.as_str());
+        // The site's own copy, which every worker's table then finds in the cache when it compares.
+        let node = self.intake.listed(&node).map_or(node, |listed| listed.name);
         let receipt = self.receipt(&node, hello.boot_id).await;
         let mut roster = self.roster.lock();
         if !roster.links.contains_key(&node) {
@@ -142,7 +145,7 @@ impl Call {
         });
     }
 
-    async fn take(&mut self, batch: v1::Batch) -> Result<(), Status> {
+    async fn take(&mut self, batch: v1::Batch, came: Time) -> Result<(), Status> {
         batch.clip.iter().for_each(|piece| self.take_clip(piece));
         if let Some(boot_id) = batch.boot_id
             && self.link.lock().ledger(batch.boot_id).is_none()
@@ -158,16 +161,17 @@ impl Call {
         self.has_unkept |= self.outcome.is_unkept;
         self.with_link(|link, outcome| {
             link.set_listed(listed, outcome);
-            link.take(batch, now(), outcome);
+            link.take(batch, came, outcome);
         })
     }
 
-    async fn answer(&mut self, replies: &Replies) -> Result<(), Status> {
-        let recorder = self.service.intake.recorder.clone();
-        let mut message = self.with_link(|link, outcome| link.tick(now(), recorder.commits(), outcome))?;
-        if let clip @ Some(_) = self.service.board.clips.next_request(&self.node) {
-            message.get_or_insert_default().clip = clip;
-        }
+    async fn answer(&mut self, echo: Option<v1::Echo>, replies: &Replies) -> Result<(), Status> {
+        let (Service { intake, board, .. }, node) = (self.service.clone(), self.node.clone());
+        let message = self.with_link(|link, outcome| {
+            let clip = board.clips.next_request(&node);
+            let server = ServerState { commits: intake.recorder.commits(), share: intake.share() };
+            link.tick(now(), server, v1::ServerMessage { echo, clip, ..Default::default() }, outcome)
+        })?;
         let Some(message) = message else { return Ok(()) };
         let sent = replies.send_timeout(Ok(message), TICK).await;
         sent.map_err(|_| Status::resource_exhausted("the node does not read its acknowledgements"))
@@ -175,8 +179,9 @@ impl Call {
 
     /// Acknowledges all that has come. Other nodes keep the recorder busy, so that may take more than one commit.
     async fn settle(&mut self, replies: &Replies) -> Result<(), Status> {
+        self.with_link(|link, _| link.finish())?;
         loop {
-            self.answer(replies).await?;
+            self.answer(None, replies).await?;
             if self.link.lock().is_settled() {
                 return Ok(());
             }
@@ -197,19 +202,19 @@ impl Call {
                         // If the disk takes longer, the node will send those reports again.
                         return tokio::time::timeout(FLUSH_WITHIN, self.settle(replies)).await.unwrap_or(Ok(()));
                     };
-                    let batch = batch_of(message)?;
+                    let (batch, came) = (batch_of(message)?, now());
                     // The rest of the queue is for acknowledgements, and for the call's last word.
-                    if let Some(probe) = batch.probe.filter(|_| replies.capacity() > REPLIES / 2) {
-                        let echo = Some(v1::Echo { probe, time_ns: now().nanos() });
-                        let _ = replies.try_send(Ok(v1::ServerMessage { echo, ..Default::default() }));
-                    }
-                    self.service.board.activity.note_batch(&self.node, &batch, now());
+                    let probe = batch.probe.filter(|_| replies.capacity() > REPLIES / 2);
+                    self.service.board.activity.note_batch(&self.node, &batch, came);
                     count += batch.reports.len().max(1);
-                    self.take(batch).await?;
+                    self.take(batch, came).await?;
+                    if let Some(probe) = probe {
+                        self.answer(Some(v1::Echo { probe, time_ns: now().nanos() }), replies).await?;
+                    }
                 }
                 _ = ticks.tick() => {
                     count = 0;
-                    self.answer(replies).await?;
+                    self.answer(None, replies).await?;
                     // A node sends a report again only on a new call.
                     if self.has_unkept && self.service.intake.recorder.has_caught_up() {
                         return Err(Status::unavailable("the history has room again for the reports that it missed"));

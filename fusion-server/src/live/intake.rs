@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tyto_common::program::now;
 use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
 use tyto_common::site::{Correction, Node, Site};
 use tyto_common::time::Time;
@@ -15,6 +14,7 @@ use tyto_engine::MAX_LATENESS;
 use tyto_proto::v1;
 
 use super::link::{Link, Outcome};
+use super::pace::Share;
 use super::recorder::Recorder;
 use super::spans::Spans;
 use crate::change::{Change, changed};
@@ -31,8 +31,10 @@ pub(super) struct Tray {
     pub(super) air: Option<Air>,
     pub(super) reports: Vec<Report>,
     pub(super) dropped: usize,
-    /// For the tracker: how long after their step the slowest bearings came, and how many nodes are speaking.
+    /// For the tracker: how long after their step the slowest bearings came, how long connections last waited to be
+    /// read, and how many nodes are speaking.
     pub(super) lateness: Duration,
+    pub(super) queue: Duration,
     pub(super) nodes: usize,
 }
 
@@ -52,6 +54,8 @@ struct State {
     step: Time,
     tracker: Tray,
     locator: Tray,
+    queue: Duration,
+    share: Share,
     air: StatedAir,
     site: Arc<Site>,
     listed: HashMap<Name, Node>,
@@ -93,10 +97,23 @@ impl Intake {
         self.state.lock().listed.get(node).cloned()
     }
 
+    pub(super) fn note_queue(&self, queue: Duration) {
+        self.state.lock().queue = queue;
+    }
+
+    pub(super) fn share(&self) -> Share {
+        self.state.lock().share
+    }
+
+    pub(super) fn set_share(&self, share: Share) {
+        self.state.lock().share = share;
+    }
+
     /// Records a link's reports as they are, corrects them in place, and hands copies to both workers.
     pub(super) fn take(&self, link: &mut Link, outcome: &mut Outcome) {
         let earlier_boot = outcome.earlier_boot.take();
         let Some(node) = outcome.reports.first().map(|report| report.node.clone()) else { return };
+        let came = link.last_message();
         let Some(ledger) = link.ledger(earlier_boot) else { return };
         let State { step, tracker, locator, listed, spans, .. } = &mut *self.state.lock();
         let correction = listed.get(&node).map(|node| node.correction).unwrap_or_default();
@@ -106,7 +123,7 @@ impl Intake {
             let raw = sent.unwrap_or_else(|| v1::Report::new(0, report.time, &report.content));
             correction.apply(report);
             if matches!(report.content, Content::Bearings(_)) {
-                tracker.lateness = tracker.lateness.max(now().since(report.time.ceil_to(REPORT_PERIOD)));
+                tracker.lateness = tracker.lateness.max(came.since(report.time.ceil_to(REPORT_PERIOD)));
             }
             if spans.is_news(report, report.time + MAX_LATENESS + REPORT_PERIOD < *step) {
                 tracker.add(report.clone());
@@ -158,7 +175,7 @@ impl Intake {
     /// The tracker is about to run up to `time`, so what comes from now on is for the step after.
     pub(super) fn tracker_tray(&self, time: Time) -> Tray {
         let state = &mut *self.state.lock();
-        state.tracker.nodes = state.spans.len();
+        (state.tracker.nodes, state.tracker.queue) = (state.spans.len(), state.queue);
         let (tray, changes) = (std::mem::take(&mut state.tracker), std::mem::take(&mut state.changes));
         state.step = state.step.max(time + REPORT_PERIOD);
         if changes.iter().any(Change::alters_site) {

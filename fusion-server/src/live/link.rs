@@ -12,11 +12,16 @@ use tyto_proto::v1::{self, NodeStatus};
 use super::board::Concern;
 use super::health;
 use super::ledger::Ledger;
-use super::pace::DELAY;
+use super::pace::{DELAY, Share};
 use super::recorder::Commits;
 
 /// A node whose reports stop for this long is no longer listening.
 const STALLED: Duration = Duration::from_secs(1);
+/// A node that is left out of the tracks is asked to gather its bearings for this long, which makes five reports one
+/// message. They are still in time for the tracker when the node is taken back.
+const GATHER: Duration = Duration::from_millis(900);
+/// Acknowledgements wait for an echo, and so cost no packet, if the node's last probe is more recent than this.
+const PROBE_EXPECTED: Duration = Duration::from_millis(2500);
 /// A connection that has carried nothing for this long gives way to another boot of its node.
 const ABANDONED: Duration = Duration::from_secs(3);
 /// No sound has been heard further in the future than this.
@@ -44,6 +49,13 @@ pub(super) struct Outcome {
     pub(super) problems: Vec<(Concern, Option<String>)>,
 }
 
+/// How the server is doing, as far as it concerns a link.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ServerState {
+    pub(super) commits: Commits,
+    pub(super) share: Share,
+}
+
 /// One node, across its connections.
 pub(super) struct Link {
     node: Name,
@@ -64,6 +76,13 @@ pub(super) struct Link {
     /// The node's latest account of itself, until the next tick, and the problems in those before.
     health: Option<v1::Health>,
     admitted: BTreeMap<Concern, String>,
+    /// When its last probe came, and the acknowledgements that wait for the next.
+    probed: Time,
+    stored: Vec<v1::SequenceRange>,
+    /// What it was last asked to gather for.
+    gather: Duration,
+    /// Reports that are late then may be so by the server's fault.
+    is_overloaded: bool,
 }
 
 impl Link {
@@ -81,11 +100,19 @@ impl Link {
             problems: BTreeMap::new(),
             health: None,
             admitted: BTreeMap::new(),
+            probed: Time::EARLIEST,
+            stored: Vec::new(),
+            gather: Duration::ZERO,
+            is_overloaded: false,
         }
     }
 
     pub(super) fn turn(&self) -> u64 {
         self.turn
+    }
+
+    pub(super) fn last_message(&self) -> Time {
+        self.last_message
     }
 
     /// That of the boot that a batch names, if the link has it at hand.
@@ -124,6 +151,7 @@ impl Link {
         }
         self.close(outcome);
         self.earlier.clear();
+        (self.probed, self.stored, self.gather) = (Time::EARLIEST, Vec::new(), Duration::ZERO);
         self.last_message = now;
         self.set_status(NodeStatus::Deaf, outcome);
         self.turn += 1;
@@ -167,6 +195,9 @@ impl Link {
     /// Known faults are taken out first, and only then is a time judged.
     pub(super) fn take(&mut self, batch: v1::Batch, now: Time, outcome: &mut Outcome) {
         (self.last_message, self.health) = (now, batch.health.or(self.health.take()));
+        if batch.probe.is_some() {
+            self.probed = now;
+        }
         if self.listed.is_none() {
             let words = || format!("unknown node: {}, nor placed in the console", Refusal::UnknownNode);
             self.raise(Concern::Placement, outcome, words);
@@ -175,7 +206,7 @@ impl Link {
             batch.sent_time_ns.map_or(0.0, |sent_ns| self.corrected(Time::from_nanos(sent_ns)).seconds_since(now));
         if ahead_s > CLOCK_TOLERANCE_S {
             self.raise(Concern::Clock, outcome, || format!("its clock is {ahead_s:.1} s ahead of the server's"));
-        } else if ahead_s < -CLOCK_TOLERANCE_S {
+        } else if ahead_s < -CLOCK_TOLERANCE_S && !self.is_overloaded {
             let words = || format!("its clock is {:.1} s behind the server's, or its link is that slow", -ahead_s);
             self.raise(Concern::Clock, outcome, words);
         }
@@ -210,16 +241,26 @@ impl Link {
         let (is_offline, time) = (report.content == Content::Offline, self.corrected(report.time));
         if time + MAX_LATENESS + DELAY < now {
             let age_s = now.seconds_since(time);
-            self.raise(Concern::Lateness, outcome, || format!("a report {age_s:.1} s old is too late for tracking"));
+            if !self.is_overloaded {
+                self.raise(Concern::Lateness, outcome, || {
+                    format!("a report {age_s:.1} s old is too late for tracking")
+                });
+            }
         } else if report.time >= self.newest.0 {
             self.newest = (report.time, now);
             self.set_status(if is_offline { NodeStatus::Deaf } else { NodeStatus::Listening }, outcome);
         }
     }
 
-    /// Call it about once a second. Gives what the node should be told, if anything.
-    pub(super) fn tick(&mut self, now: Time, commits: Commits, outcome: &mut Outcome) -> Option<v1::ServerMessage> {
-        if now >= self.newest.1 + STALLED {
+    /// Call it about once a second, and with each echo. Gives what the node should be told, if anything.
+    pub(super) fn tick(
+        &mut self,
+        now: Time,
+        server: ServerState,
+        mut message: v1::ServerMessage,
+        outcome: &mut Outcome,
+    ) -> Option<v1::ServerMessage> {
+        if now >= self.newest.1 + STALLED + self.gather {
             self.stop_listening(outcome);
         }
         let over = self.problems.extract_if(.., |_, seen| now > *seen + PROBLEM_LASTS);
@@ -230,15 +271,26 @@ impl Link {
             }
             self.admitted.extend(problem.map(|problem| (concern, problem)));
         }
+        let ServerState { commits, share } = server;
+        let gather = if share.holds(&self.node) { Duration::ZERO } else { GATHER };
+        message.gather_ms = (gather != self.gather).then_some(gather.as_millis() as u32);
+        (self.gather, self.is_overloaded) = (gather, !share.is_whole());
         let receipt =
             |ledger: &mut Ledger| v1::Receipt { boot_id: ledger.boot_id, acknowledged: ledger.acknowledge(commits) };
-        let message = v1::ServerMessage {
-            acknowledged: self.ledger.acknowledge(commits),
-            earlier: self.earlier.iter_mut().map(receipt).filter(|receipt| !receipt.acknowledged.is_empty()).collect(),
-            notices: std::mem::take(&mut self.notices),
-            ..Default::default()
-        };
+        message.earlier = self.earlier.iter_mut().map(receipt).filter(|it| !it.acknowledged.is_empty()).collect();
+        message.notices = std::mem::take(&mut self.notices);
+        self.stored.extend(self.ledger.acknowledge(commits));
+        // A node that has stopped listening may be waiting for them, to end its run.
+        let can_wait = self.status == NodeStatus::Listening && now < self.probed + PROBE_EXPECTED;
+        if !can_wait || message != v1::ServerMessage::default() {
+            message.acknowledged = std::mem::take(&mut self.stored);
+        }
         (message != v1::ServerMessage::default()).then_some(message)
+    }
+
+    /// The node has sent its last, so nothing waits for a probe.
+    pub(super) fn finish(&mut self) {
+        self.probed = Time::EARLIEST;
     }
 }
 
@@ -273,6 +325,35 @@ mod tests {
         outcome
     }
 
+    fn tick(link: &mut Link, now_s: f64, outcome: &mut Outcome) -> Option<v1::ServerMessage> {
+        link.tick(at(now_s), ServerState::default(), v1::ServerMessage::default(), outcome)
+    }
+
+    #[test]
+    fn acknowledgements_ride_on_an_echo_unless_the_probes_stop() {
+        let (mut link, outcome) = (opened(), &mut Outcome::default());
+        link.take(v1::Batch { probe: Some(0), ..Default::default() }, at(0.0), outcome);
+        hear(&mut link, 0, 0.2, 0.2);
+        assert_eq!(tick(&mut link, 1.0, outcome), None);
+        let echo = v1::ServerMessage { echo: Some(v1::Echo::default()), ..Default::default() };
+        let message = link.tick(at(1.1), ServerState::default(), echo, outcome).unwrap();
+        assert_eq!(message.acknowledged, [v1::SequenceRange { first: 0, last: 0 }]);
+        hear(&mut link, 1, 1.2, 1.2);
+        assert_eq!([2.0, 3.0].map(|now_s| tick(&mut link, now_s, outcome).is_some()), [false, true]);
+    }
+
+    #[test]
+    fn under_overload_a_node_is_asked_to_gather_and_is_not_blamed_for_lateness() {
+        let (mut link, outcome) = (opened(), &mut Outcome::default());
+        let overloaded = ServerState { share: Share::NONE, ..Default::default() };
+        hear(&mut link, 0, 0.0, 0.0);
+        assert_eq!(link.tick(at(0.1), overloaded, Default::default(), outcome).unwrap().gather_ms, Some(900));
+        assert_eq!((link.tick(at(1.5), overloaded, Default::default(), outcome), outcome.status), (None, None));
+        assert!(hear(&mut link, 1, 1.0, 9.0).problems.is_empty());
+        assert_eq!(tick(&mut link, 9.0, outcome).unwrap().gather_ms, Some(0));
+        assert_eq!(hear(&mut link, 2, 1.2, 9.2).problems[0].0, Concern::Lateness);
+    }
+
     #[test]
     fn a_second_boot_is_refused_only_while_the_first_is_live() {
         let (mut link, outcome) = (opened(), &mut Outcome::default());
@@ -287,9 +368,9 @@ mod tests {
     fn a_node_whose_reports_stop_goes_offline_just_after_its_last() {
         let (mut link, mut outcome) = (opened(), Outcome::default());
         assert_eq!(hear(&mut link, 0, 1.0, 1.2).status, Some(NodeStatus::Listening));
-        link.tick(at(2.0), Commits::default(), &mut outcome);
+        tick(&mut link, 2.0, &mut outcome);
         assert!(outcome.reports.is_empty());
-        link.tick(at(3.0), Commits::default(), &mut outcome);
+        tick(&mut link, 3.0, &mut outcome);
         assert_eq!(outcome.reports, [Report { node: "gate".into(), time: at(1.1), content: Content::Offline }]);
     }
 
@@ -299,7 +380,7 @@ mod tests {
         let first = hear(&mut link, 0, 60.0, 0.0);
         assert!(first.reports.is_empty() && first.problems[0].1.as_ref().unwrap().contains("60.0 s in the future"));
         assert!(hear(&mut link, 1, 61.0, 1.0).problems.is_empty());
-        let message = link.tick(at(12.0), Commits::default(), &mut outcome).unwrap();
+        let message = tick(&mut link, 12.0, &mut outcome).unwrap();
         assert_eq!((message.notices.len(), message.acknowledged), (1, vec![v1::SequenceRange { first: 0, last: 1 }]));
         assert_eq!(outcome.problems, [(Concern::BadReport, None)]);
     }
@@ -312,7 +393,7 @@ mod tests {
         let reports = vec![v1::Report::new(0, at(1.1), &Content::Offline); 2];
         link.take(v1::Batch { reports, boot_id: Some(7), ..Default::default() }, at(1.1), &mut outcome);
         assert_eq!((outcome.reports.len(), outcome.status), (1, None));
-        let message = link.tick(at(1.2), Commits::default(), &mut outcome).unwrap();
+        let message = tick(&mut link, 1.2, &mut outcome).unwrap();
         assert_eq!(message.earlier, [v1::Receipt { boot_id: 7, acknowledged: message.acknowledged }]);
     }
 
@@ -323,7 +404,7 @@ mod tests {
         ) {
             let mut link = opened();
             let used: usize = sequences.iter().map(|&sequence| hear(&mut link, sequence, 0.0, 0.0).reports.len()).sum();
-            let runs = link.tick(at(0.0), Commits::default(), &mut Outcome::default()).unwrap().acknowledged;
+            let runs = tick(&mut link, 0.0, &mut Outcome::default()).unwrap().acknowledged;
             let acknowledged: Vec<_> = runs.iter().flat_map(|run| run.first..=run.last).collect();
             let distinct = Vec::from_iter(std::collections::BTreeSet::from_iter(sequences));
             prop_assert_eq!((used, acknowledged), (distinct.len(), distinct));

@@ -16,6 +16,8 @@ mod keeper;
 mod ledger;
 mod link;
 mod pace;
+#[cfg(unix)]
+mod queue;
 mod recorder;
 mod spans;
 mod view;
@@ -67,10 +69,21 @@ pub struct Server {
 }
 
 impl Server {
-    /// Must be called within a tokio runtime. Port 0 takes any free one.
-    pub fn bind(mut setup: Setup, address: SocketAddr, store: Arc<Store>) -> anyhow::Result<Self> {
+    /// For this machine only. Must be called within a tokio runtime. Port 0 takes any free one.
+    pub fn bind(setup: Setup, address: SocketAddr, store: Arc<Store>) -> anyhow::Result<Self> {
+        Self::bind_with(Policy::default(), setup, address, store)
+    }
+
+    /// As [`Self::bind`], for those whom the policy lets in.
+    pub(crate) fn bind_with(
+        policy: Policy,
+        mut setup: Setup,
+        address: SocketAddr,
+        store: Arc<Store>,
+    ) -> anyhow::Result<Self> {
         let listener = listen(address)?;
-        let address = listener.local_addr()?;
+        let (address, gate) = (listener.local_addr()?, Gate::start(policy)?);
+        gate.announce(Port::Grpc, address)?;
         let stored = keeper::starting_site(&store, setup.site)?;
         // No server makes a million ids a second, so the clock is past those of the last start, unless it was set back.
         let first_id = (now().nanos().unsigned_abs() / 1000).max(store.last_first_id()? + IDS_PER_START);
@@ -82,7 +95,7 @@ impl Server {
         let keeper = Keeper::new(stored, store.clone(), board.clone(), workers.intake());
         Ok(Self {
             listener,
-            gate: Gate::start(Policy::default())?,
+            gate,
             address,
             console: None,
             board,
@@ -102,14 +115,9 @@ impl Server {
     pub fn open_console(&mut self, address: Option<SocketAddr>) -> anyhow::Result<SocketAddr> {
         let local = |port| listen((Ipv4Addr::LOCALHOST, port).into());
         let listener = address.map_or_else(|| local(CONSOLE_PORT).or_else(|_| local(0)), listen)?;
-        Ok(self.console.insert(listener).local_addr()?)
-    }
-
-    /// Lets other machines in, which until now none can. Call it after [`Self::open_console`].
-    pub(crate) fn admit(&mut self, policy: Policy) -> anyhow::Result<()> {
-        self.gate = Gate::start(policy)?;
-        self.gate.announce(Port::Grpc, self.address)?;
-        self.console.iter().try_for_each(|console| self.gate.announce(Port::Console, console.local_addr()?))
+        let address = self.console.insert(listener).local_addr()?;
+        self.gate.announce(Port::Console, address)?;
+        Ok(address)
     }
 
     pub(crate) fn site(&self) -> Site {
@@ -164,6 +172,8 @@ impl Server {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .serve_with_incoming(Door::open(&self.gate, Port::Grpc, self.listener)?);
+        #[cfg(unix)]
+        queue::keep_timing(Arc::downgrade(&self.workers.intake()))?;
         tokio::select! {
             served = serving => Ok(served?),
             served = console => Ok(served?),

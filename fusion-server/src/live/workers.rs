@@ -120,7 +120,7 @@ fn track(engine: &mut Engine, pace: &mut Pace, intake: &Intake, time: Time, boar
     // As in a replay, which does not know the order in which one step's reports came.
     tray.reports.sort_by_cached_key(|report| (report.time, report.content != Content::Offline));
     for mut report in tray.reports {
-        if !pace.uses(&report.node) {
+        if !pace.share.holds(&report.node) {
             report.content = Content::Offline;
         }
         // The node's link has already named every cause for which the engine refuses a report.
@@ -145,15 +145,17 @@ fn track(engine: &mut Engine, pace: &mut Pace, intake: &Intake, time: Time, boar
             Notice::Restored { node } => board.set_problem(node, Concern::Heading, None),
         }
     }
-    let earlier = pace.notice();
-    pace.note(tray.lateness, began.elapsed(), tray.nodes);
-    let notice = pace.notice();
-    match (&earlier, &notice) {
-        (None, Some(_)) => tracing::warn!("the server is overloaded, and leaves some nodes out of its tracks"),
-        (Some(_), None) => tracing::info!("every node is used for tracks again"),
-        _ => {}
+    let earlier = pace.share;
+    pace.note(tray.lateness, began.elapsed().max(tray.queue), tray.nodes);
+    if pace.share != earlier {
+        intake.set_share(pace.share);
+        board.activity.set_notice("load", pace.share.notice());
+        if earlier.is_whole() {
+            tracing::warn!("the server is overloaded, and leaves some nodes out of its tracks");
+        } else if pace.share.is_whole() {
+            tracing::info!("every node is used for tracks again");
+        }
     }
-    board.activity.set_notice("load", notice);
 }
 
 fn locate(locator: &mut Locator, intake: &Intake, time: Time, board: &Board) {

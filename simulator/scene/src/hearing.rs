@@ -201,12 +201,12 @@ impl Model {
             }
             let (ratio, towards) = (error_ratio(peak_db - CREST_DB), self.towards(node, listener, &arrival));
             let time_sigma_s = hearing.onset_sigma_s.0 * ratio;
-            let content = Content::Onset(Onset {
+            let content = Content::Onset(Box::new(Onset {
                 direction: listener.sight.measure(towards, hearing.sigma_deg.0 * ratio, random),
                 sound: self.sound(node, Some(bang), peak_db, random),
                 time_sigma_s: Some(time_sigma_s),
                 event: (hearing.event_names && index == 0).then(|| bang.name.clone()),
-            });
+            }));
             let time = Time::from_seconds(node.clock.reading_s(heard_s) + normal(random, time_sigma_s));
             onsets.push((heard_s, Report { node: node.name.clone(), time, content }));
         }

@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const NO_ANSWER: &str = "the server does not answer";
 /// Reports leave on this grid, since waking for each alone costs more than sending it.
 const TICK: Duration = Duration::from_millis(5);
-const REPORTS_PER_CHECK: u64 = 10;
+const CHECK_PERIOD: Duration = Duration::from_millis(1900);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -69,15 +69,24 @@ async fn dial_all(server: &ServerUrl, nodes: &BTreeMap<Name, Rows>) -> Result<Ve
     }
 }
 
-/// Sends each report at its own time, and as often as a real node a probe and its health.
+/// Sends each report at its own time, and as often as a real node a probe and its health. Like one, it gathers its
+/// bearings if the server asks.
 async fn play(mut call: Call, reports: impl Iterator<Item = (Time, Content)>, tally: &mut Tally) -> Result<()> {
     let (mut reports, mut alarm) = ((0..).zip(reports), pin!(tokio::time::sleep(Duration::ZERO)));
-    let check_phase = rand::random_range(0..REPORTS_PER_CHECK);
+    let (mut gather, mut last) = (Duration::ZERO, Time::EARLIEST);
+    let mut next_check = now() + CHECK_PERIOD.mul_f64(1.0 + rand::random::<f64>());
     loop {
-        let next = reports.next();
-        let wait = next.as_ref().map_or(PATIENCE, |(_, (time, _))| time.ceil_to(TICK).since(now()));
-        alarm.as_mut().reset(Instant::now() + wait);
-        if next.is_none() {
+        let (mut batch, earliest) = (v1::Batch::default(), last + gather);
+        for (sequence, (time, content)) in reports.by_ref() {
+            batch.reports.push(v1::Report::new(sequence, time, &content));
+            last = time;
+            if time >= earliest || !matches!(content, Content::Bearings(_)) {
+                break;
+            }
+        }
+        let is_over = batch.reports.is_empty();
+        alarm.as_mut().reset(Instant::now() + if is_over { PATIENCE } else { last.ceil_to(TICK).since(now()) });
+        if is_over {
             call.send(None)?;
         }
         loop {
@@ -88,18 +97,17 @@ async fn play(mut call: Call, reports: impl Iterator<Item = (Time, Content)>, ta
             };
             let Some(reply) = reply else { return Ok(()) };
             tally.acknowledged += reply.acknowledged.iter().map(|run| run.last - run.first + 1).sum::<u64>();
+            gather = reply.gather_ms.map_or(gather, |gather_ms| Duration::from_millis(gather_ms.into()));
         }
-        let ((sequence, (time, content)), sent) = (next.context(NO_ANSWER)?, now());
-        let is_check = sequence % REPORTS_PER_CHECK == check_phase;
-        let batch = v1::Batch {
-            reports: vec![v1::Report::new(sequence, time, &content)],
-            sent_time_ns: Some(sent.nanos()),
-            probe: is_check.then(|| sent.nanos()),
-            health: is_check.then(v1::Health::default),
-            ..Default::default()
-        };
-        call.send(Some(&v1::NodeMessage { content: Some(v1::node_message::Content::Batch(batch)) }))?;
-        tally.sent.push((time, sent));
+        ensure!(!is_over, NO_ANSWER);
+        let sent = now();
+        batch.sent_time_ns = Some(sent.nanos());
+        if sent >= next_check {
+            (batch.probe, batch.health) = (Some(sent.nanos()), Some(v1::Health::default()));
+            next_check = sent + CHECK_PERIOD;
+        }
+        tally.sent.extend(batch.reports.iter().map(|report| (report.time(), sent)));
+        call.send(Some(&batch.into()))?;
     }
 }
 

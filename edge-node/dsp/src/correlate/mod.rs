@@ -236,7 +236,7 @@ impl Correlator {
                 self.recordings[node].take(&span).and_then(|take| take.profile(&span, &timed.band_hz).level_db);
             let sound = Sound { id: None, level_db, label: call.label.clone() };
             let onset = Onset { direction: None, sound, time_sigma_s: Some(sigma_s), event: Some(event.clone()) };
-            emit(Report { node: self.names[node].clone(), time, content: Content::Onset(onset) });
+            emit(Report { node: self.names[node].clone(), time, content: Content::Onset(Box::new(onset)) });
         }
     }
 }

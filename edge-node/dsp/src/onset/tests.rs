@@ -39,7 +39,7 @@ fn onsets(array: &Array, sound: impl Fn([f64; 3], f64) -> f64) -> Vec<(f64, f64,
         let frame: Vec<f32> = array.microphones().iter().map(sample).map(|value| value as f32).collect();
         pipeline.push(&frame, &mut |report| {
             if let Content::Onset(onset) = report.content {
-                found.push((report.time.seconds(), time_s, onset));
+                found.push((report.time.seconds(), time_s, *onset));
             }
         });
     }

@@ -85,7 +85,7 @@ fn bad_reports_are_refused_by_cause() {
     let report = |node: &str, time_sigma_s| Report {
         node: node.into(),
         time: Time::ZERO,
-        content: Content::Onset(Onset { time_sigma_s, ..Onset::default() }),
+        content: Content::Onset(Box::new(Onset { time_sigma_s, ..Onset::default() })),
     };
     assert_eq!(locator.push(&report("x", None)), Err(Refusal::UnknownNode("x".into())));
     assert!(locator.push(&report("n0", Some(f64::NAN))).unwrap_err().to_string().contains("NaN"));

@@ -107,7 +107,7 @@ impl Scene {
         let sound = Sound { id: Some(self.reports.len() as u64), level_db: Some(level_db + level_noise), label: None };
         let onset = Onset { direction, sound, time_sigma_s: Some(self.time_noise_s), event: None };
         let time = Time::from_seconds(time_s + self.clocks_s[node] + self.time_noise_s * time_noise);
-        self.reports.push(Report { node: name.clone(), time, content: Content::Onset(onset) });
+        self.reports.push(Report { node: name.clone(), time, content: Content::Onset(Box::new(onset)) });
     }
 
     /// A wavefront is a circle whose centre drifts with the wind.

@@ -105,7 +105,7 @@ impl Yard {
         for node in noise.nodes.clone() {
             let (delay_s, direction, sound) = self.reach(node, noise);
             let onset = Onset { direction: Some(direction), sound, time_sigma_s: Some(2e-4), event: None };
-            self.say(node, time_s + delay_s, Content::Onset(onset));
+            self.say(node, time_s + delay_s, Content::Onset(Box::new(onset)));
             self.label(node, time_s + delay_s + 1.0, noise);
         }
         self
