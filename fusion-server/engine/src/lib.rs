@@ -169,6 +169,12 @@ impl Engine {
         self.tracker.network.air = Air::new(wave_speed_mps, wind_mps);
     }
 
+    /// Says whether some nodes' bearings are being left out. Sources that the rest hear then lack tracks, and bearings
+    /// to those look like a turned node's, so no heading is judged meanwhile.
+    pub fn set_thinned(&mut self, is_thinned: bool) {
+        self.tracker.network.is_thinned = is_thinned;
+    }
+
     /// Takes a report that has passed [`Content::check`], to be used in the first step that is not before it.
     ///
     /// Reports may come in any order. An onset only shows that its node is listening.

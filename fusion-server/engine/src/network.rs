@@ -25,6 +25,8 @@ pub(crate) struct Network {
     pub air: Air,
     pub filter: Filter,
     pub notices: Vec<Notice>,
+    /// Whether nodes that are listening are kept from the tracker.
+    pub is_thinned: bool,
     /// The range at which sources' levels are kept. It lies among the ranges that are heard, so that a
     /// change in the learned spreading hardly moves them.
     pub reference_m: f32,
@@ -41,6 +43,7 @@ impl Network {
             air,
             filter,
             notices: Vec::new(),
+            is_thinned: false,
             reference_m: LONE_SPACING_M,
         }
     }

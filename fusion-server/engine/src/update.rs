@@ -232,7 +232,7 @@ impl Updater {
         let is_expected = |party: &&Party| sources[party.source].is_sure();
         self.expected_rad.clear();
         self.expected_rad.extend(self.parties.iter().filter(is_expected).map(|party| party.gist.angle_rad));
-        if self.expected_rad.is_empty() {
+        if self.expected_rad.is_empty() || network.is_thinned {
             return;
         }
         let sensor = &mut network.sensors[node];

@@ -264,6 +264,11 @@ fn a_turned_node_is_named_and_trusted_again_once_turned_back() {
     let notices = engine.take_notices();
     let [Notice::Turned { node, by_deg }, Notice::Restored { .. }] = &notices[..] else { panic!("{notices:?}") };
     assert!(&**node == "n1" && (by_deg - 40.0).abs() < 3.0, "{notices:?}");
+
+    let mut thinned = Engine::new(&site, &Settings::default());
+    thinned.set_thinned(true);
+    feed(&mut thinned, &reports);
+    assert!(thinned.take_notices().is_empty());
 }
 
 #[test]

@@ -149,6 +149,7 @@ fn track(engine: &mut Engine, pace: &mut Pace, intake: &Intake, time: Time, boar
     pace.note(tray.lateness, began.elapsed().max(tray.queue), tray.nodes);
     if pace.share != earlier {
         intake.set_share(pace.share);
+        engine.set_thinned(!pace.share.is_whole());
         board.activity.set_notice("load", pace.share.notice());
         if earlier.is_whole() {
             tracing::warn!("the server is overloaded, and leaves some nodes out of its tracks");
