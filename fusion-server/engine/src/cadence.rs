@@ -14,8 +14,10 @@ const JITTER: f32 = 0.15;
 const MATCHES: u32 = 2;
 /// The same, once a period has been seen: gaps of two periods are common at a node that hears little.
 const MATCHES_TO_SLOW: u32 = 12;
-/// After a late report, silence may only be more of them on their way, for this long.
+/// For this long after a late report, silence counts only once it is as old as the latest of them was.
 const LATE_DOUBT_S: f64 = 5.0;
+/// While reports go on coming late, the worst of their lateness is forgotten this fast, in s/s.
+const DOUBT_FADING: f64 = 0.1;
 
 #[derive(Clone)]
 pub(crate) struct Cadence {
@@ -27,7 +29,8 @@ pub(crate) struct Cadence {
     last_report: Option<Time>,
     /// The time up to which reports and silence are accounted for, while the node listens.
     covered: Option<Time>,
-    doubted_until: Time,
+    /// How late reports have come, and when the last of those came.
+    doubt: (f64, Time),
 }
 
 impl Default for Cadence {
@@ -38,7 +41,7 @@ impl Default for Cadence {
             longer: (f32::INFINITY, 0),
             last_report: None,
             covered: None,
-            doubted_until: Time::EARLIEST,
+            doubt: (0.0, Time::EARLIEST),
         }
     }
 }
@@ -60,8 +63,14 @@ impl Cadence {
         (self.covered, self.last_report) = (None, None);
     }
 
-    pub(crate) fn came_late(&mut self, now: Time) {
-        self.doubted_until = now.plus_seconds(LATE_DOUBT_S);
+    pub(crate) fn came_late(&mut self, time: Time, now: Time) {
+        let earlier_s = self.lateness_s(now).unwrap_or(0.0) - DOUBT_FADING * now.seconds_since(self.doubt.1).max(0.0);
+        self.doubt = (now.seconds_since(time).max(earlier_s), now);
+    }
+
+    /// How late the reports may be that are still on their way.
+    fn lateness_s(&self, now: Time) -> Option<f64> {
+        (now < self.doubt.1.plus_seconds(LATE_DOUBT_S)).then_some(self.doubt.0)
     }
 
     /// Takes note of a report that holds bearings.
@@ -95,9 +104,9 @@ impl Cadence {
     /// or, without one, up to the step at `now`.
     pub(crate) fn next_silence(&mut self, next: Option<Time>, now: Time) -> Option<Time> {
         let mut covered = self.covered?;
-        let period_s = f64::from(self.period_s);
+        let (period_s, late_s) = (f64::from(self.period_s), self.lateness_s(now));
         // Steps that were skipped as idle had no source to tell of the silence.
-        let skipped = (now.seconds_since(covered) - 2.0 * f64::from(STEP_S)) / period_s;
+        let skipped = (now.seconds_since(covered) - late_s.unwrap_or(0.0) - 2.0 * f64::from(STEP_S)) / period_s;
         if skipped > 2.0 {
             covered = covered.plus_seconds((skipped.floor() - 1.0) * period_s);
         }
@@ -113,10 +122,38 @@ impl Cadence {
             Some(next) => next.seconds_since(due) > 0.5 * period_s,
             None => now.seconds_since(due) >= slack_s,
         };
-        if !overdue || now < self.doubted_until {
+        if !overdue || late_s.is_some_and(|late_s| now.seconds_since(due) < late_s - 0.5 * period_s) {
             return None;
         }
         self.covered = Some(due);
         Some(due)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(step: u32) -> Time {
+        Time::ZERO + REPORT_PERIOD * step
+    }
+
+    #[test]
+    fn the_silence_of_a_node_that_is_late_counts_as_late() {
+        for late in [1, 5] {
+            let mut cadence = Cadence::default();
+            cadence.came_late(at(50), at(50 + late));
+            cadence.reported(at(50));
+            let silences = [50, 51, 52].map(|step| cadence.next_silence(None, at(step + late)));
+            assert_eq!(silences, [None, Some(at(51)), Some(at(52))]);
+        }
+    }
+
+    #[test]
+    fn one_long_wait_is_forgotten_among_short_ones() {
+        let mut cadence = Cadence::default();
+        cadence.came_late(at(0), at(5));
+        (5..55).for_each(|step| cadence.came_late(at(step), at(step + 1)));
+        assert_eq!(cadence.lateness_s(at(55)), Some(0.2));
     }
 }

@@ -120,7 +120,7 @@ impl Tracker {
             match content {
                 Content::Bearings(bearings) if !bearings.is_empty() => {
                     if now.seconds_since(*time) >= f64::from(STEP_S) {
-                        self.network.sensors[node].cadence.came_late(now);
+                        self.network.sensors[node].cadence.came_late(*time, now);
                     }
                     self.hear_silence(node, Some(*time), now);
                     self.network.sensors[node].cadence.reported(*time);
