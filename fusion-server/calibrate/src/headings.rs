@@ -1,5 +1,7 @@
 //! Aims the whole network: a few nodes by `search`, and each further node by the sounds that those have placed.
 
+use rayon::prelude::*;
+
 use std::f64::consts::TAU;
 
 use crate::adjust::adjust;
@@ -92,7 +94,7 @@ fn sight(network: &Network, guess: &Guess, moments: &[&Moment], nodes: &[usize])
     let mut guess = guess.clone();
     nodes.iter().for_each(|&node| guess.poses[node].aim = None);
     let model = Model { network, guess: &guess };
-    let mut sounds: Vec<_> = moments.iter().map(|moment| sounds_of(model, moment)).collect();
+    let mut sounds: Vec<_> = moments.par_iter().map(|moment| sounds_of(model, moment)).collect();
     share_weights(model, sounds.iter_mut().flatten());
     let aim = |&node: &usize| {
         let mut evidence = Evidence([[0.0; DEGREES]; 2]);

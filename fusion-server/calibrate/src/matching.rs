@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use rayon::prelude::*;
+
 use crate::Point;
 use crate::moments::{Cue, Moment};
 use crate::sound::{Model, Sound, crossing_m, unit};
@@ -12,6 +14,8 @@ const CROSSED_NEIGHBOURS: usize = 6;
 const LEAST_SCORE: f64 = -3.0;
 /// Sounds within this share of the spacing of each other share their errors, so many count as at most so few.
 const PLACE: (f64, f64) = (0.05, 12.0);
+/// Fewer are not worth handing to another thread.
+const MOMENTS_A_JOB: usize = 16;
 
 struct Matcher<'a, 'm> {
     model: Model<'m>,
@@ -91,10 +95,9 @@ impl<'a> Matcher<'a, '_> {
     /// Starts a sound wherever two rays cross.
     fn cross_rays(&mut self) {
         let (Model { network, guess }, cues) = (self.model, &self.moment.cues);
-        let rays = self.rays.clone();
         let crossed = |node: usize| network.around[node].iter().skip(1).take(CROSSED_NEIGHBOURS);
-        for (first, node) in cues.iter().map(|cue| cue.node).enumerate().filter(|&(first, _)| rays[first][0].is_some())
-        {
+        for (first, node) in cues.iter().map(|cue| cue.node).enumerate() {
+            let ray @ [Some(_), _] = self.rays[first] else { continue };
             for &other in crossed(node).filter(|&&other| other > node || crossed(other).all(|&near| near != node)) {
                 let from_m = guess.poses[node].position_m;
                 let apart_m = guess.poses[other].position_m - from_m;
@@ -102,9 +105,8 @@ impl<'a> Matcher<'a, '_> {
                     if self.held_by[first].is_some() && self.held_by[first] == self.held_by[second] {
                         continue;
                     }
-                    for (&a, &b) in
-                        rays[first].iter().flatten().flat_map(|a| rays[second].iter().flatten().map(move |b| (a, b)))
-                    {
+                    let crossing = self.rays[second];
+                    for (&a, &b) in ray.iter().flatten().flat_map(|a| crossing.iter().flatten().map(move |b| (a, b))) {
                         let Some(along_m) = crossing_m(apart_m, a, b) else { continue };
                         let mut sound = self.start(from_m + a * along_m, &[first, second]);
                         if self.model.time_s(sound.cues[0]).is_some() {
@@ -211,7 +213,7 @@ pub(crate) fn share_weights<'a: 's, 's>(model: Model, sounds: impl Iterator<Item
 
 /// The sounds that have more measurements than unknowns and beat chance: those that say something of the nodes.
 pub(crate) fn telling_sounds<'a>(model: Model, moments: &[&'a Moment]) -> Vec<Sound<'a>> {
-    let all = moments.iter().flat_map(|moment| sounds_of(model, moment));
+    let all = moments.par_iter().with_min_len(MOMENTS_A_JOB).flat_map_iter(|moment| sounds_of(model, moment));
     let mut sounds: Vec<_> = all.filter(|sound| sound.score > -1.0 && model.surplus(sound) > 0).collect();
     share_weights(model, sounds.iter_mut());
     sounds

@@ -6,6 +6,7 @@
 use std::f32::consts::{FRAC_PI_2, FRAC_PI_4};
 use std::f64::consts::TAU;
 
+use rayon::prelude::*;
 use tyto_common::angle::wrap_rad;
 
 use crate::Point;
@@ -143,7 +144,7 @@ fn starts(network: &Network, nodes: &[usize], moments: &[&Moment]) -> Vec<Vec<Ai
     for (mirrors, tried) in TRIED.into_iter().enumerate() {
         let aim =
             |step: usize, bit: usize| Aim { turn_rad: step as f64 * TAU / TURNS as f64, mirrored: mirrors & bit != 0 };
-        let pairs = (0..TURNS * TURNS).map(|cell| [aim(cell / TURNS, 1), aim(cell % TURNS, 2)]);
+        let pairs = (0..TURNS * TURNS).into_par_iter().map(|cell| [aim(cell / TURNS, 1), aim(cell % TURNS, 2)]);
         let grid: Vec<_> = pairs.map(|pair| vote(network, nodes, &ballots, pair)).collect();
         let mut order: Vec<usize> = (0..grid.len()).filter(|&cell| grid[cell].0 > 0.0).collect();
         order.sort_by(|&a, &b| grid[b].0.total_cmp(&grid[a].0));
@@ -251,7 +252,7 @@ fn trials(network: &Network, nodes: &[usize], judging: &Jury) -> Vec<Trial> {
         }
         trials = distinct;
         trials
-            .iter_mut()
+            .par_iter_mut()
             .for_each(|trial| trial.improve(network, if round < 2 { &voting } else { judging }, slack_deg));
         trials.sort_by(|a, b| b.merit().total_cmp(&a.merit()));
     }
