@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, ValueHint};
 use toml::{Spanned, Value};
 use tyto_common::program::read_text;
@@ -14,15 +15,35 @@ pub(super) fn read<A: clap::Args>(path: &Path, words: impl IntoIterator<Item = O
     let text = read_text(path)?;
     let keys: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).with_context(|| path.display().to_string())?;
     let mut command = A::augment_args(Command::new("run").no_binary_name(true));
+    let (words, mut in_file) = (Vec::from_iter(words), Vec::new());
+    let given = command.clone().ignore_errors(true).try_get_matches_from(&words)?;
     for (key, value) in keys {
-        let line = text[..key.span().start].matches('\n').count() + 1;
-        command = with_default(command, &key.get_ref().replace('_', "-"), &value, path.parent().unwrap_or(path))
-            .map_err(|cause| anyhow!("{} line {line}: {cause}", path.display()))?;
+        let (name, line) = (key.get_ref().replace('_', "-"), text[..key.span().start].matches('\n').count() + 1);
+        let at_line = |cause| anyhow!("{} line {line}: {cause}", path.display());
+        let (option, defaults) = checked(&command, &name, &value, path.parent().unwrap_or(path)).map_err(at_line)?;
+        // Clap lets a default stand beside an option that it conflicts with.
+        let opposes = |one, other| command.get_arg_conflicts_with(one).contains(&other);
+        let rivals = Vec::from_iter(command.get_arguments().filter(|&it| opposes(it, option) || opposes(option, it)));
+        let is_given = |rival: &&Arg| given.value_source(rival.get_id().as_str()) == Some(ValueSource::CommandLine);
+        if value == Value::Boolean(false) || rivals.iter().any(is_given) {
+            continue;
+        } else if let Some(rival) = rivals.iter().find(|rival| in_file.contains(rival.get_id())) {
+            return Err(at_line(format!("{} cannot stand beside {}", key.get_ref(), rival.get_id())));
+        }
+        let id = option.get_id().clone();
+        command = command.mut_arg(&id, |option| option.default_values(defaults));
+        in_file.push(id);
     }
     Ok(A::from_arg_matches(&command.try_get_matches_from(words)?)?)
 }
 
-fn with_default(command: Command, name: &str, value: &Value, folder: &Path) -> Result<Command, String> {
+/// The option that a key names, and its value as words.
+fn checked<'a>(
+    command: &'a Command,
+    name: &str,
+    value: &Value,
+    folder: &Path,
+) -> Result<(&'a Arg, Vec<String>), String> {
     let options = || command.get_arguments().filter(|option| option.get_long().is_some_and(|long| long != "config"));
     let option = options().find(|option| option.get_long() == Some(name)).ok_or_else(|| {
         let known: Vec<_> = options().filter_map(Arg::get_long).collect();
@@ -40,8 +61,7 @@ fn with_default(command: Command, name: &str, value: &Value, folder: &Path) -> R
         )
         .try_get_matches_from(words.iter().map(|word| format!("--{name}={word}")))
         .map_err(|error| error.to_string().lines().next().unwrap_or_default().replacen("error: ", "", 1))?;
-    let id = option.get_id().clone();
-    Ok(command.mut_arg(id, |option| option.default_values(words)))
+    Ok((option, words))
 }
 
 /// A path starts from the file's folder. So does any other word that names a file there, as an array's or a server's may.
@@ -68,6 +88,8 @@ mod tests {
         wave_speed: Option<f64>,
         #[arg(long)]
         model: Option<PathBuf>,
+        #[arg(long, conflicts_with = "wave_speed")]
+        temperature: Option<f64>,
         #[arg(long)]
         mask: Vec<u32>,
     }
@@ -83,7 +105,13 @@ mod tests {
     fn options_win_over_the_file() {
         let (read, folder) = options("node = 'a'\nwave_speed = 340\nmodel = 'm'\nmask = [1, 2]", &["--node", "b"]);
         let model = Some(folder.join("m"));
-        assert_eq!(read, Ok(Options { node: Some("b".into()), wave_speed: Some(340.0), model, mask: vec![1, 2] }));
+        assert_eq!(
+            read,
+            Ok(Options { node: Some("b".into()), wave_speed: Some(340.0), model, temperature: None, mask: vec![1, 2] })
+        );
+        let air = |text, words| options(text, words).0.map(|read| (read.wave_speed, read.temperature));
+        assert_eq!(air("wave_speed = 340", &["--temperature", "5"]), Ok((None, Some(5.0))));
+        assert_eq!(air("temperature = 5", &["--wave-speed", "340"]), Ok((Some(340.0), None)));
     }
 
     #[test]
@@ -91,6 +119,7 @@ mod tests {
         for (text, expected) in [
             ("node = 'a'\nnmae = 'b'", "node.toml line 2: unknown key 'nmae'"),
             ("\n\nwave_speed = 'fast'", "node.toml line 3: invalid value 'fast'"),
+            ("temperature = 5\nwave_speed = 340", "node.toml line 2: wave_speed cannot stand beside temperature"),
         ] {
             let error = options(text, &[]).0.unwrap_err();
             assert!(error.contains(expected), "{error}");
