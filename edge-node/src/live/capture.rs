@@ -45,12 +45,16 @@ pub(super) fn run(node: &Node, args: &DeviceArgs) -> anyhow::Result<()> {
 fn listen(node: &Node, card: &Card) -> anyhow::Result<String> {
     let (format, array) = (card.format, node.hearing.array.clone().unwrap_or_else(Array::single));
     let (mut feed, mut clock, mut has_overrun) = (None, SampleClock::new(format.rate_hz), false);
-    let (mut last_signal, mut last_report) = (steady_now(), steady_now());
+    let (mut last_signal, mut last_report, mut lost_s) = (steady_now(), steady_now(), None::<f64>);
+    let log_loss =
+        |lost_s: &f64| tracing::warn!("{}: {lost_s:.3} s of audio were lost, and the time is taken afresh", node.name);
     let cause = loop {
         let message = card.next();
         if steady_now() > last_report + RETRY_AFTER {
             report_alive();
             last_report = steady_now();
+            // Only here, so that a card that keeps overrunning does not flood the log.
+            lost_s.take().inspect(log_loss);
         }
         let (samples, read, follows) = match message {
             Message::Block { samples, read, follows } => (samples, read, follows && !std::mem::take(&mut has_overrun)),
@@ -78,12 +82,13 @@ fn listen(node: &Node, card: &Card) -> anyhow::Result<String> {
         }
         let Some(feed) = &mut feed else { continue };
         if let Some(gap_s) = clock.take_gap_s() {
-            tracing::warn!("{}: {gap_s:.3} s of audio were lost, and the time is taken afresh", node.name);
+            *lost_s.get_or_insert(0.0) += gap_s;
             feed.restart(time);
         }
         feed.listener.resync(time);
         feed.push(&samples, time.plus_samples(frames, format.rate_hz));
     };
+    lost_s.inspect(log_loss);
     feed.into_iter().for_each(Feed::finish);
     Ok(cause)
 }
