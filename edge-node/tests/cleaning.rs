@@ -86,6 +86,7 @@ fn a_mistake_is_named_and_damages_no_file() {
     for (name, count) in [("in.wav", RATE), ("old.wav", RATE), ("empty.wav", 0), ("brief.wav", 100)] {
         folder.write(name, 16_000, &[hiss(count, 0.1, 1)]);
     }
+    folder.write("wide.wav", 768_000, &vec![hiss(100, 0.1, 1); 17]);
     fs::hard_link(folder.path("in.wav"), folder.path("link.wav")).unwrap();
     fs::write(folder.path("pair.csv"), "channel,x_m,y_m\n1,0,0\n2,0.1,0\n").unwrap();
     let before = fs::read(folder.path("in.wav")).unwrap();
@@ -96,6 +97,7 @@ fn a_mistake_is_named_and_damages_no_file() {
         ("in.wav out.mp3", "must end in .wav or .flac"),
         ("empty.wav old.wav", "empty.wav: the file holds no audio"),
         ("in.wav old.wav --noise brief.wav", "brief.wav: a sample of the noise must last"),
+        ("wide.wav old.wav", "wide.wav: it has 17 channels, and the limit at 768000 Hz is 16"),
         ("in.wav old.wav --method vae", "needs --model"),
         ("in.wav old.wav --model pair.csv", "pair.csv: this is not a Tyto denoiser model"),
         ("in.wav old.wav --array pair.csv --towards 10", "it uses channel 2"),

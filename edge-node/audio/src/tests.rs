@@ -65,7 +65,7 @@ fn an_unfinished_header_loses_no_audio() {
 #[test]
 fn metadata_is_not_taken_for_audio() {
     let plain = wav(2, 16, SampleFormat::Int);
-    let tagged = [&plain[..36], b"bext\x03\0\0\0abc\0", &plain[36..], b"LIST\x04\0\0\0INFO"].concat();
+    let tagged = [&plain[..36], b"bext\x03\0\0\0abc\0", &plain[36..], b"LIST\x04\0\0\0INFO(c) \x04\0\0\0none"].concat();
     assert_eq!(read(&tagged), read(&plain));
 
     let unknown = with_stated_length(0xFFFF_FFFF);

@@ -16,6 +16,8 @@ use crate::plot::{self, Figure};
 /// A sample of the noise must be at least this long, and no more than this much of it is used.
 const LEAST_NOISE_S: f64 = 0.2;
 const MOST_NOISE_S: usize = 60;
+/// The most samples a second that are cleaned, of which the denoisers hold ten seconds: 64 channels at 192 kHz.
+const MOST_SAMPLES_HZ: usize = 64 * 192_000;
 
 /// Turns interleaved audio into the channels that are cleaned.
 enum Splitter<'a> {
@@ -104,6 +106,9 @@ impl<'a> Job<'a> {
     pub(super) fn run(mut self, steering: Option<&Steering>, paths: &[PathBuf]) -> anyhow::Result<()> {
         let (format, name) = (format_of(&self.audio), || self.path.display().to_string());
         let (mut splitter, mut channels) = Splitter::new(steering, format).with_context(name)?;
+        let (count, rate_hz) = (channels.len(), format.rate_hz as usize);
+        let most = MOST_SAMPLES_HZ / rate_hz;
+        ensure!(count <= most, "{}: it has {count} channels, and the limit at {rate_hz} Hz is {most}", name());
         let noise = self.cleaning.noise.as_ref().map(|path| read_noise(path, steering, format)).transpose()?;
         let mut denoisers = Vec::new();
         for channel in 0..channels.len() {

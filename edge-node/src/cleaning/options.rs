@@ -20,7 +20,7 @@ pub(crate) enum MethodName {
     Subtraction,
     /// A Kalman filter
     Kalman,
-    /// The autoencoder that --model names
+    /// The autoencoder from train-denoiser
     Vae,
     /// RNNoise: keeps speech, and removes other sounds
     Rnnoise,

@@ -75,8 +75,9 @@ pub(crate) fn is_wav(bytes: &[u8]) -> bool {
 
 /// Whether a chunk of metadata starts so. Audio all but never does.
 fn is_metadata(bytes: &[u8]) -> bool {
-    let is_named = bytes.iter().take(4).all(|byte| byte.is_ascii_alphanumeric() || b" _".contains(byte));
-    bytes.len() >= TITLE_BYTES && is_named && field(bytes, 4, 4) <= MAX_CHUNK_BYTES
+    bytes.len() >= TITLE_BYTES
+        && bytes[..4].iter().all(|byte| (b' '..=b'~').contains(byte))
+        && field(bytes, 4, 4) <= MAX_CHUNK_BYTES
 }
 
 /// Whether a length of audio is what writers state while they do not know it: none, or just 2 or 4 GiB.
@@ -99,7 +100,7 @@ fn read_header(input: &mut Lookahead) -> io::Result<(SampleFormat, u64)> {
                 long_length.filter(|_| length == 0xFFFF_FFFF).unwrap_or(length),
             ));
         }
-        if length > MAX_CHUNK_BYTES || !name.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+        if !is_metadata(&title) {
             return Err(io::Error::other("the header is damaged"));
         }
         let mut start = Vec::new();
@@ -199,9 +200,9 @@ impl Wav {
         if self.format.is_float() {
             self.non_numbers += samples.iter().filter(|sample| !sample.is_finite()).count() as u64;
             samples.iter_mut().for_each(|sample| *sample = if sample.is_finite() { *sample } else { 0.0 });
-        }
-        if self.format.is_float() && 2 * samples.iter().filter(|it| it.abs() > MAX_SAMPLE).count() > samples.len() {
-            return Err(io::Error::other(format!("its samples are beyond {MAX_SAMPLE}, where full scale is 1")));
+            if 2 * samples.iter().filter(|it| it.abs() > MAX_SAMPLE).count() > samples.len() {
+                return Err(io::Error::other(format!("its samples are beyond {MAX_SAMPLE}, where full scale is 1")));
+            }
         }
         Ok(true)
     }
