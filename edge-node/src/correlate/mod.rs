@@ -21,7 +21,9 @@ const STRIDE_S: f64 = 2.0;
 const NAMED_CALLS: usize = 10;
 
 #[derive(clap::Args)]
-#[group(id = "correlation")]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("correlation").args(["correlate", "calls"]).multiple(true)
+    .conflicts_with_all(["model", "denoise", "denoise_model", "method", "mask"]))]
 pub(crate) struct Args {
     /// Time calls that have no sharp start, such as birdsong, by comparing synchronised recordings
     #[arg(long)]
@@ -30,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TABLE")]
     calls: Option<PathBuf>,
     /// The longest that a call takes from one node that hears it to another
-    #[arg(long, value_name = "SECONDS", default_value_t = 0.5, requires = "correlate")]
+    #[arg(long, value_name = "SECONDS", default_value_t = 0.5, requires = "correlation")]
     max_delay: f64,
 }
 
