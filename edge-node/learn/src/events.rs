@@ -5,8 +5,9 @@ use std::ops::Range;
 use tyto_common::report::Label;
 
 use crate::classifier::{Classifier, Verdict};
+use crate::matrix::peak;
 use crate::matrix::quantile;
-use crate::smoothing::{BLOCK, Judged, Smoother, Smoothing, peak};
+use crate::smoothing::{BLOCK, Judged, Smoother, Smoothing};
 use crate::{NAMELESS, RATE_HZ};
 
 /// A sound begins and ends where it passes this share of its peak power, and this many times the background's.

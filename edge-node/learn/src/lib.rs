@@ -41,8 +41,8 @@ pub const WINDOW: usize = 15_600;
 pub const HOP: usize = 7680;
 
 /// The label of a sound that is none of those worth naming.
-pub const OTHER: &str = "other";
+const OTHER: &str = "other";
 /// The label of a sound that is unlike a model's training, and of silence.
-pub const UNKNOWN: &str = "unknown";
+const UNKNOWN: &str = "unknown";
 /// Those two, which name nothing.
 pub const NAMELESS: &[&str] = &[OTHER, UNKNOWN];

@@ -176,6 +176,11 @@ pub(crate) fn to_unit_length(values: &mut [f32]) {
     scale(values, dot(values, values).sqrt().max(1e-20).recip());
 }
 
+/// The largest value, and at least zero.
+pub(crate) fn peak(values: &[f32]) -> f32 {
+    values.iter().copied().fold(0.0, f32::max)
+}
+
 /// The place of the largest value, and of the first among equals.
 pub(crate) fn place_of_max(values: &[f32]) -> usize {
     (0..values.len()).rev().max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0)

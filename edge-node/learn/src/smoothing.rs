@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::HOP;
 use crate::classifier::{Classifier, Verdict};
-use crate::matrix::{dot, quantile};
+use crate::matrix::{dot, peak, quantile};
 use crate::vocabulary::{SUDDEN_THREATS, THREATS};
 
 /// Levels are followed in blocks of 10 ms.
@@ -31,10 +31,6 @@ pub struct Judged {
     pub(crate) first_block: usize,
     /// By block.
     pub(crate) powers: Vec<f32>,
-}
-
-pub(crate) fn peak(powers: &[f32]) -> f32 {
-    powers.iter().copied().fold(0.0, f32::max)
 }
 
 /// Takes the windows of one recording in order, and gives them back steadied, a few windows later.

@@ -9,7 +9,7 @@ use tyto_common::report::Name;
 
 use crate::classifier::Verdict;
 use crate::embedding::Embedder;
-use crate::matrix::{add_scaled, quantile, scale, sum};
+use crate::matrix::{add_scaled, peak, quantile, scale, sum};
 use crate::model::Impression;
 use crate::window::{RANGE_DB, Window};
 use crate::yamnet::{CLASSES, Yamnet};
@@ -208,7 +208,7 @@ fn rehearings(samples: &[f32]) -> Option<[(Vec<f32>, f32); 2]> {
     // The slope leaves out the rumble of wind and traffic.
     let power = |block: &[f32]| block.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum();
     let powers: Vec<f32> = samples.chunks(BLOCK).map(power).collect();
-    let peak = powers.iter().copied().fold(0.0, f32::max);
+    let peak = peak(&powers);
     (peak > SUDDEN_RATIO * quantile(powers.clone(), 0.5)?).then(|| {
         let (mut quiet, mut expanded) = (samples.to_vec(), samples.to_vec());
         scale(&mut quiet, QUIET_GAIN);

@@ -59,14 +59,16 @@ impl Perceptron {
         let mut network = Self(shapes.map(|(from, to)| Layer::new(from, to, |_, _| random.random_range(-0.15..0.15))));
         let mut means = shapes.map(|(from, to)| [(); 2].map(|()| Layer::new(from, to, |_, _| 0.0)));
         let steps = (EPOCHS * examples.len() / BATCH).max(LEAST_STEPS);
+        // A larger batch would only repeat its examples.
+        let size = BATCH.min(examples.len());
         for step in 0..steps {
-            let batch: Vec<usize> = (0..BATCH).map(|_| random.random_range(0..examples.len())).collect();
+            let batch: Vec<usize> = (0..size).map(|_| random.random_range(0..examples.len())).collect();
             let input = Matrix::from_rows(inputs.width(), batch.iter().map(|&row| inputs.row(row)));
             let (inputs, mut error) =
                 network.run(input, || f32::from(random.random::<f32>() > DROPOUT) / (1.0 - DROPOUT));
             for (error, &row) in error.rows_mut().zip(&batch) {
                 error[examples[row].class] -= 1.0;
-                scale(error, examples[row].weight / BATCH as f32);
+                scale(error, examples[row].weight / size as f32);
             }
             let rate = RATE * (1.0 - step as f32 / steps as f32);
             for (depth, (layer, [mean, square])) in network.0.iter_mut().zip(&mut means).enumerate().rev() {
