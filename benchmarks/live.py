@@ -1,20 +1,24 @@
 """The live network beside a replay of the same recordings, and the server under load."""
 
+import csv
 import json
+import math
 import os
 import statistics
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness import Bench, Word, arguments, run
+from harness import Bench, Word, arguments, read_table, run
 
 COLUMNS = ["track", "x_m", "y_m", "vx_mps", "vy_mps", "var_x_m2", "cov_xy_m2", "var_y_m2"]
 PEER_GOSPA_M = 2.59
+# Enough of a district to have a track in every step.
+CORNER = "0,0,700,700"
 
 Arrivals = list[tuple[float, dict[str, Any]]]
 
@@ -87,6 +91,13 @@ def watched(bench: Bench, scene: Path, *words: Word) -> tuple[int, Arrivals]:
         return play(bench, scene, address), lines
 
 
+def live_gospa_m(bench: Bench, scene: Path, rows: Iterable[dict[str, Any]], start_s: float) -> float:
+    """GOSPA per source, of the tracks of a scene that was played from this time."""
+    table: list[list[Any]] = [["time_s", *COLUMNS]]
+    table += ([round(float(it["time_s"]) - start_s, 3), *map(it.get, COLUMNS)] for it in rows)
+    return bench.score_tracks(scene, "\n".join(",".join(map(str, row)) for row in table))["gospa_per_source_m"]
+
+
 def tracks(bench: Bench, seed: int) -> None:
     """GOSPA live and replayed, and how old a track's update is when the client has it."""
     scene = bench.audio_scene("yard", seed)
@@ -96,9 +107,7 @@ def tracks(bench: Bench, seed: int) -> None:
 
     start, lines = watched(bench, scene)
     rows = [(came, line) for came, line in lines if line["type"] == "track" and "x_m" in line]
-    table: list[list[Any]] = [["time_s", *COLUMNS]]
-    table += ([round(it["time_s"] - start, 3), *map(it.get, COLUMNS)] for _, it in rows)
-    live_m = bench.score_tracks(scene, "\n".join(",".join(map(str, row)) for row in table))["gospa_per_source_m"]
+    live_m = live_gospa_m(bench, scene, (row for _, row in rows), start)
     bench.show(f"yard {seed}: GOSPA through watch, m", live_m, at_most=PEER_GOSPA_M)
     if not bench.quick:
         bench.show(f"yard {seed}: live / replay", live_m / replay_m, at_most=1.1)
@@ -113,7 +122,7 @@ def events(bench: Bench) -> None:
     """From a shot's arrival at the last node that an event names, to the client."""
     scene = bench.audio_scene("bangs", 1)
     _, lines = watched(bench, scene)
-    places = {row[0]: row[1:4] for row in (line.split(",") for line in (scene / "nodes.csv").read_text().split()[1:])}
+    places = {row["node"]: (row["x_m"], row["y_m"], row["z_m"]) for row in read_table(scene / "nodes.csv")}
     first = [(came, line) for came, line in lines if line["type"] == "event" and line["revision"] == 1]
     withdrawn = {line["event"] for _, line in lines if line.get("withdrawn")}
 
@@ -127,10 +136,26 @@ def events(bench: Bench) -> None:
     bench.show("bangs 1: longest wait after the last arrival, s", max(delay_s(*it) for it in first), at_most=1)
 
 
+def until_used_s(bench: Bench, data: Path, lines: Arrivals) -> float:
+    """The 99th percentile, from a stored bearing's time to a client's having the step that the server put it in."""
+    came = {round(line["time_s"], 1): came for came, line in lines if line["type"] == "track"}
+    run(bench.fusion, "export", "--data", data, "--out", export := bench.scratch / "export.csv")
+    with export.open() as file:
+        times = ((float(row["time_s"]), float(row["step_s"])) for row in csv.DictReader(file) if row["azimuth_deg"])
+        # A report that comes early waits for its own step.
+        steps = ((time_s, round(max(step_s, math.ceil(5 * time_s) / 5), 1)) for time_s, step_s in times)
+        return statistics.quantiles((came[step] - time_s for time_s, step in steps if step in came), n=100)[98]
+
+
 def load(bench: Bench, nodes: int) -> None:
     """A district's traffic, with the load generator on the same machine."""
-    scene = bench.bearing_scene("district", 1, nodes)
-    with serving(bench, scene, "--data", bench.scratch / f"history-{nodes}") as (server, address):
+    scene, data = bench.bearing_scene("district", 1, nodes), bench.scratch / f"history-{nodes}"
+    lines: Arrivals = []
+    with (
+        serving(bench, scene, "--data", data) as (server, address),
+        started(bench.fusion, "watch", "--server", address, "--area", CORNER, log=bench.scratch / "log") as watch,
+    ):
+        follow(watch, lines)
         began = time.monotonic()
         result = json.loads(run(bench.sim, "load", scene, "--server", address).output)
         cpu_s, peak_mib = usage(server.pid)
@@ -138,9 +163,15 @@ def load(bench: Bench, nodes: int) -> None:
     bench.show(f"{nodes} nodes: reports not acknowledged", result["sent"] - result["acknowledged"], at_most=0)
     bench.show(f"{nodes} nodes: 99th percentile of latency, s", result["p99_latency_s"], at_most=0.5)
     bench.show(f"{nodes} nodes: median latency, s", result["median_latency_s"])
-    bench.show(f"{nodes} nodes: times overloaded", (bench.scratch / "serve.log").read_text().count("overloaded"))
+    bench.show(f"{nodes} nodes: 99th percentile to the step that used it, s", until_used_s(bench, data, lines))
+    for state in ("busy", "overloaded"):
+        bench.show(f"{nodes} nodes: times {state}", (bench.scratch / "serve.log").read_text().count(f"is {state}"))
     bench.show(f"{nodes} nodes: server's cores", cores)
     bench.show(f"{nodes} nodes: server's peak memory, MiB", peak_mib, at_most=2048)
+    stored = read_table(run(bench.fusion, "export", "tracks", "--data", data).output)
+    bench.show(f"{nodes} nodes: GOSPA, live, m", live_gospa_m(bench, scene, stored, result["start_s"]))
+    replayed = run(bench.fusion, "replay", "--nodes", scene / "nodes.csv", scene / "observations.csv").output
+    bench.show(f"{nodes} nodes: GOSPA, replayed, m", bench.score_tracks(scene, replayed)["gospa_per_source_m"])
 
 
 def soak(bench: Bench, nodes: int, minutes: int) -> None:

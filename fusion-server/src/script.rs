@@ -87,7 +87,7 @@ impl Turns {
         let scheduled = |(step, mut report): (Option<Time>, Report)| {
             if step.is_some() {
                 // Back to the very numbers that came over the wire.
-                report.content = v1::report::Content::from(&report.content).try_into().unwrap_or(report.content);
+                report.content = (&v1::report::Content::from(&report.content)).try_into().unwrap_or(report.content);
             }
             let when = step.unwrap_or(report.time);
             corrections[corrections.partition_point(|(end, _)| *end <= when)].1.apply(&mut report);

@@ -24,5 +24,8 @@ pub const CLIP_RATE_HZ: u32 = 16_000;
 /// No node gives more than this for one alert.
 pub const LONGEST_CLIP: std::time::Duration = std::time::Duration::from_secs(5);
 
+/// A node's first message after this long carries a probe, and its health.
+pub const CHECK_PERIOD: std::time::Duration = std::time::Duration::from_millis(1900);
+
 /// The most reports in one [`v1::Batch`].
 pub const MAX_BATCH_REPORTS: usize = 1000;

@@ -1,7 +1,9 @@
 //! Reports to and from the wire.
 
+use std::time::Duration;
+
 use tyto_common::angle::Azimuth;
-use tyto_common::report::{Bearing, Content, Direction, Label, Name, Onset, Report, Sound};
+use tyto_common::report::{Bearing, Content, Direction, Label, Name, Onset, REPORT_PERIOD, Report, Sound};
 use tyto_common::site::Correction;
 use tyto_common::time::Time;
 
@@ -17,9 +19,9 @@ impl From<&Label> for v1::Label {
     }
 }
 
-impl From<v1::Label> for Label {
-    fn from(label: v1::Label) -> Self {
-        Self { name: label.name.into(), confidence: label.confidence.into() }
+impl From<&v1::Label> for Label {
+    fn from(label: &v1::Label) -> Self {
+        Self { name: label.name.as_str().into(), confidence: label.confidence.into() }
     }
 }
 
@@ -58,9 +60,9 @@ impl From<&Sound> for v1::Sound {
     }
 }
 
-impl From<v1::Sound> for Sound {
-    fn from(sound: v1::Sound) -> Self {
-        Self { id: sound.id, level_db: sound.level_db.map(f64::from), label: sound.label.map(Into::into) }
+impl From<&v1::Sound> for Sound {
+    fn from(sound: &v1::Sound) -> Self {
+        Self { id: sound.id, level_db: sound.level_db.map(f64::from), label: sound.label.as_ref().map(Into::into) }
     }
 }
 
@@ -86,25 +88,31 @@ impl From<&Content> for v1::report::Content {
     }
 }
 
-impl TryFrom<v1::report::Content> for Content {
+impl TryFrom<&v1::report::Content> for Content {
     type Error = &'static str;
 
-    fn try_from(content: v1::report::Content) -> Result<Self, Self::Error> {
+    fn try_from(content: &v1::report::Content) -> Result<Self, Self::Error> {
         use v1::report::Content as Wire;
-        let bearing = |v1::Bearing { direction, sound }| {
-            let direction = direction.ok_or("a bearing has no direction")?.into();
-            Ok::<_, Self::Error>(Bearing { direction, sound: sound.unwrap_or_default().into() })
-        };
+        let sound = |sound: &Option<v1::Sound>| sound.as_ref().map(Sound::from).unwrap_or_default();
         Ok(match content {
-            Wire::Bearings(all) => Self::Bearings(all.bearings.into_iter().map(bearing).collect::<Result<_, _>>()?),
+            Wire::Bearings(v1::Bearings { bearings }) if bearings.iter().any(|it| it.direction.is_none()) => {
+                return Err("a bearing has no direction");
+            }
+            Wire::Bearings(v1::Bearings { bearings }) => {
+                let bearing = |it: &v1::Bearing| Bearing {
+                    direction: it.direction.unwrap_or_default().into(),
+                    sound: sound(&it.sound),
+                };
+                Self::Bearings(bearings.iter().map(bearing).collect())
+            }
             Wire::Onset(onset) => Self::Onset(Box::new(Onset {
                 direction: onset.direction.map(Into::into),
-                sound: onset.sound.unwrap_or_default().into(),
+                sound: sound(&onset.sound),
                 time_sigma_s: onset.time_sigma_s.map(f64::from),
-                event: onset.event.map(Into::into),
+                event: onset.event.as_deref().map(Into::into),
             })),
             Wire::Labels(v1::SoundLabels { sound, labels }) => {
-                Self::Labels { sound, labels: labels.into_iter().map(Into::into).collect() }
+                Self::Labels { sound: *sound, labels: labels.iter().map(Into::into).collect() }
             }
             Wire::Offline(_) => Self::Offline,
         })
@@ -122,13 +130,19 @@ impl v1::Report {
         Time::from_nanos(self.time_ns.saturating_sub(self.clock_ahead_ns))
     }
 
+    /// Whether a batch that has this as report number `count` must leave, when the server asks to `gather`.
+    pub fn ends_batch(&self, count: usize, gather: Duration) -> bool {
+        count as u128 * REPORT_PERIOD.as_millis() >= gather.as_millis()
+            || !matches!(self.content, Some(v1::report::Content::Bearings(_)))
+    }
+
     /// What `node` has said, with its clock's error taken out, or the first value in it that cannot be right.
-    pub fn checked(self, node: &Name) -> Result<Report, String> {
+    pub fn checked(&self, node: &Name) -> Result<Report, String> {
         let time = self.time();
         if !time.is_possible() {
             return Err(format!("{time} is an impossible time"));
         }
-        let mut content = Content::try_from(self.content.ok_or("it has no content")?)?;
+        let mut content = Content::try_from(self.content.as_ref().ok_or("it has no content")?)?;
         if let (Content::Onset(onset), Some(clock_sigma_s)) = (&mut content, self.clock_sigma_s) {
             // In the wire's precision, so that a stored report is the one that was used.
             onset.time_sigma_s = Some(narrow(onset.time_sigma_s).unwrap_or(0.0).hypot(clock_sigma_s).into());

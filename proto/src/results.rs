@@ -70,7 +70,7 @@ impl From<v1::Track> for Track {
             velocity_mps: [track.vx_mps, track.vy_mps, track.vz_mps],
             existence: track.existence.into(),
             level_db: track.level_db.map(f64::from),
-            label: track.label.map(Into::into),
+            label: track.label.as_ref().map(Into::into),
         }
     }
 }
@@ -103,7 +103,7 @@ impl From<v1::Event> for Event {
             fix: event.fix.unwrap_or_default().into(),
             time_sigma_s: event.time_sigma_s,
             level_db: event.level_db.map(f64::from),
-            label: event.label.map(Into::into),
+            label: event.label.as_ref().map(Into::into),
             nodes: event.nodes.into_iter().map(Into::into).collect(),
         }
     }

@@ -101,10 +101,9 @@ impl Outbox {
         self.loan.iter_mut().for_each(|loan| loan.unsent.start = 0);
     }
 
-    /// Whether a live report that has yet to be sent is anything but bearings.
-    pub(super) fn has_urgent(&self) -> bool {
-        let mut unsent = self.waiting.range(self.unsent.clone());
-        unsent.any(|(_, report)| !matches!(report.content, Some(v1::report::Content::Bearings(_))))
+    /// Whether the live reports that have yet to be sent should wait no longer for more.
+    pub(super) fn has_gathered(&self, gather: Duration) -> bool {
+        self.waiting.range(self.unsent.clone()).zip(1..).any(|((_, report), count)| report.ends_batch(count, gather))
     }
 
     pub(super) fn take_live(&mut self, most: usize) -> Vec<v1::Report> {

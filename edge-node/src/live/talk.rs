@@ -1,11 +1,13 @@
 //! What a node says next on a connection. It does no I/O and reads no clock.
 //!
-//! Live reports go at once, unless an overloaded server asks for bearings to be gathered. The backlog and clips go in small pieces, each with a probe, and the next only when that
-//! has been echoed. So they take what the link can spare, and a live report never queues behind more than one piece.
+//! Live reports go at once, unless a busy server asks for bearings to be gathered. The backlog and clips go in small
+//! pieces, each with a probe, and the next only when that has been echoed. So they take what the link can spare, and a
+//! live report never queues behind more than one piece.
 
 use std::time::Duration;
 
 use tyto_common::time::Time;
+use tyto_proto::CHECK_PERIOD;
 use tyto_proto::v1::{self, report::Content};
 
 use super::state::State;
@@ -16,8 +18,6 @@ const BATCH_REPORTS: (usize, usize) = (100, 50);
 const PIECE_SPACING: Duration = Duration::from_millis(90);
 /// With nothing to report, the node still speaks this often, or it would lose its name to a namesake.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// The first message after this long carries a probe, and the node's health.
-const CHECK_PERIOD: Duration = Duration::from_millis(1900);
 /// A connection begins with so many probes in a row, while the tracks come back.
 const FIRST_PROBES: u32 = 8;
 
@@ -26,10 +26,9 @@ pub(super) struct Talk {
     echoes: u32,
     /// The oldest probe that has not been answered.
     awaited: Option<Time>,
-    /// How long the server wants bearings to be gathered.
+    /// How long a stretch of bearings the server wants in each message.
     gather: Duration,
-    /// When the last live report went, the last piece, the last health, and the last message of any kind.
-    reported: Option<Time>,
+    /// When the last piece went, the last health, and the last message of any kind.
     carried: Option<Time>,
     checked: Option<Time>,
     spoke: Option<Time>,
@@ -55,11 +54,8 @@ impl Talk {
     fn next(&mut self, state: &mut State, now: Time) -> Option<v1::Batch> {
         // No report leaves before the node knows what the time is, since the server refuses those from the future.
         let correction = state.clock.correction(now);
-        let is_time = is_due(self.reported, self.gather, now) || state.outbox.has_urgent();
+        let is_time = state.outbox.has_gathered(self.gather) || is_due(self.spoke, HEARTBEAT, now);
         let reports = correction.filter(|_| is_time).map_or_else(Vec::new, |_| state.outbox.take_live(BATCH_REPORTS.0));
-        if !reports.is_empty() {
-            self.reported = Some(now);
-        }
         let (mut batch, is_clear) = (v1::Batch { reports, ..v1::Batch::default() }, self.awaited.is_none());
         let mut probes = is_clear && (self.echoes < FIRST_PROBES || correction.is_none());
         if is_clear
@@ -197,8 +193,8 @@ mod tests {
             state.next_batch(time).map_or(0, |batch| batch.reports.len())
         };
         let ask = |gather_ms| v1::ServerMessage { gather_ms: Some(gather_ms), ..Default::default() };
-        state.take_reply(&ask(500), at(0.1));
-        assert_eq!([1, 2, 3, 4, 5].map(|it| step(state, it)), [1, 0, 0, 3, 0]);
+        state.take_reply(&ask(400), at(0.1));
+        assert_eq!([1, 2, 3, 4, 5].map(|it| step(state, it)), [0, 2, 0, 2, 0]);
         hear(state, 1.05);
         assert_eq!(state.next_batch(at(1.05)).unwrap().reports.len(), 2);
         state.take_reply(&ask(0), at(1.1));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tyto_common::angle::{Azimuth, Heading, wrap_deg};
+use tyto_common::angle::{Azimuth, Heading};
 use tyto_common::report::{Content, Direction, Label, Name, Report, Sound};
 use tyto_common::site::Site;
 use tyto_common::time::Time;
@@ -115,7 +115,8 @@ impl Hearing {
     fn gap_deg(&self, time: Time, azimuth: Azimuth) -> Option<f64> {
         let is_open = self.id.is_none() && !self.is_sudden && time != self.last;
         let direction = self.direction.filter(|_| is_open && time.seconds_since(self.last).abs() < CONTINUES.1)?;
-        Some(wrap_deg(direction.azimuth.degrees() - azimuth.degrees()).abs()).filter(|&gap_deg| gap_deg < CONTINUES.0)
+        let apart_deg = (direction.azimuth.degrees() - azimuth.degrees()).abs();
+        Some(apart_deg.min(360.0 - apart_deg)).filter(|&gap_deg| gap_deg < CONTINUES.0)
     }
 }
 

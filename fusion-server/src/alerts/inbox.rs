@@ -38,7 +38,7 @@ impl Inbox {
     }
 
     /// They must be checked and corrected, and may be of any age and from any node.
-    pub(crate) fn take_reports(&self, reports: &[Report]) {
+    pub(crate) fn take_reports(&self, reports: impl ExactSizeIterator<Item = Report>) {
         self.reports.fetch_add(reports.len() as u64, Ordering::Relaxed);
         for report in reports {
             let most = match &report.content {
@@ -48,7 +48,7 @@ impl Inbox {
                 Content::Onset(_) | Content::Labels { .. } => 2 * MAX_WAITING,
             };
             let mut tray = self.tray.lock();
-            if tray.reports.len() < most { tray.reports.push(report.clone()) } else { tray.dropped += 1 }
+            if tray.reports.len() < most { tray.reports.push(report) } else { tray.dropped += 1 }
         }
     }
 

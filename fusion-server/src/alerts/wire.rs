@@ -49,7 +49,7 @@ pub(super) fn recall(alert: v1::Alert) -> Alert {
         compasses_deg: [evidence.compass_deg.map(f64::from), None],
         azimuth_deg: None,
         level_db: evidence.level_db.map(f64::from),
-        label: evidence.label.map(Into::into),
+        label: evidence.label.as_ref().map(Into::into),
     };
     let source = alert.track.map(SourceId::Track).or(alert.event.as_deref().map(|id| SourceId::Event(id.into())));
     Alert {
@@ -62,7 +62,7 @@ pub(super) fn recall(alert: v1::Alert) -> Alert {
         last: Time::from_nanos(alert.last_ns),
         ongoing: alert.ongoing,
         late: alert.late,
-        label: alert.label.map(Into::into),
+        label: alert.label.as_ref().map(Into::into),
         level_db: alert.level_db.map(f64::from),
         place: source.zip(alert.fix.map(Fix::from)),
         evidence: alert.evidence.into_iter().map(evidence).collect(),

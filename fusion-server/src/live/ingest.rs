@@ -18,7 +18,7 @@ use tyto_proto::{MAX_BATCH_REPORTS, cause_of, v1};
 use super::board::Board;
 use super::intake::Intake;
 use super::ledger::Ledger;
-use super::link::{Link, Outcome, ServerState};
+use super::link::{Link, Outcome};
 use crate::access::Peer;
 
 /// How often a link is looked at.
@@ -110,9 +110,10 @@ impl Service {
     /// Call it with the node's link locked, so that what two of its connections say stays in order.
     fn pass_on(&self, node: &Name, link: &mut Link, outcome: &mut Outcome) {
         self.intake.take(link, outcome);
-        self.board.inbox.take_reports(&outcome.reports);
-        self.board.activity.note_reports(node, &outcome.reports);
-        outcome.reports.clear();
+        if !outcome.reports.is_empty() {
+            self.board.activity.note_reports(node, &outcome.reports);
+            self.board.inbox.take_reports(outcome.reports.drain(..));
+        }
         for (concern, problem) in outcome.problems.drain(..) {
             problem.iter().for_each(|problem| tracing::warn!("node '{node}': {problem}"));
             self.board.set_problem(node, concern, problem);
@@ -145,7 +146,8 @@ impl Call {
         });
     }
 
-    async fn take(&mut self, batch: v1::Batch, came: Time) -> Result<(), Status> {
+    /// Says whether the node should be answered at once.
+    async fn take(&mut self, batch: v1::Batch, came: Time) -> Result<bool, Status> {
         batch.clip.iter().for_each(|piece| self.take_clip(piece));
         if let Some(boot_id) = batch.boot_id
             && self.link.lock().ledger(batch.boot_id).is_none()
@@ -156,22 +158,22 @@ impl Call {
                 return Err(Status::resource_exhausted("too many earlier boots are waiting for the disk"));
             }
         }
-        let listed = self.service.intake.listed(&self.node);
+        let (listed, relief) = (self.service.intake.listed(&self.node), self.service.intake.relief());
         self.outcome.is_unkept = !self.service.intake.recorder.has_room();
         self.has_unkept |= self.outcome.is_unkept;
         self.with_link(|link, outcome| {
             link.set_listed(listed, outcome);
+            let is_news = link.set_relief(relief);
             link.take(batch, came, outcome);
+            is_news
         })
     }
 
     async fn answer(&mut self, echo: Option<v1::Echo>, replies: &Replies) -> Result<(), Status> {
-        let (Service { intake, board, .. }, node) = (self.service.clone(), self.node.clone());
-        let message = self.with_link(|link, outcome| {
-            let clip = board.clips.next_request(&node);
-            let server = ServerState { commits: intake.recorder.commits(), share: intake.share() };
-            link.tick(now(), server, v1::ServerMessage { echo, clip, ..Default::default() }, outcome)
-        })?;
+        let (commits, clip) =
+            (self.service.intake.recorder.commits(), self.service.board.clips.next_request(&self.node));
+        let message = v1::ServerMessage { echo, clip, ..Default::default() };
+        let message = self.with_link(|link, outcome| link.tick(now(), commits, message, outcome))?;
         let Some(message) = message else { return Ok(()) };
         let sent = replies.send_timeout(Ok(message), TICK).await;
         sent.map_err(|_| Status::resource_exhausted("the node does not read its acknowledgements"))
@@ -204,12 +206,11 @@ impl Call {
                     };
                     let (batch, came) = (batch_of(message)?, now());
                     // The rest of the queue is for acknowledgements, and for the call's last word.
-                    let probe = batch.probe.filter(|_| replies.capacity() > REPLIES / 2);
+                    let (probe, has_room) = (batch.probe, replies.capacity() > REPLIES / 2);
                     self.service.board.activity.note_batch(&self.node, &batch, came);
                     count += batch.reports.len().max(1);
-                    self.take(batch, came).await?;
-                    if let Some(probe) = probe {
-                        self.answer(Some(v1::Echo { probe, time_ns: now().nanos() }), replies).await?;
+                    if (self.take(batch, came).await? || probe.is_some()) && has_room {
+                        self.answer(probe.map(|probe| v1::Echo { probe, time_ns: now().nanos() }), replies).await?;
                     }
                 }
                 _ = ticks.tick() => {

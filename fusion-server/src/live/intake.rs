@@ -14,7 +14,7 @@ use tyto_engine::MAX_LATENESS;
 use tyto_proto::v1;
 
 use super::link::{Link, Outcome};
-use super::pace::Share;
+use super::pace::{Relief, Waits};
 use super::recorder::Recorder;
 use super::spans::Spans;
 use crate::change::{Change, changed};
@@ -31,10 +31,8 @@ pub(super) struct Tray {
     pub(super) air: Option<Air>,
     pub(super) reports: Vec<Report>,
     pub(super) dropped: usize,
-    /// For the tracker: how long after their step the slowest bearings came, how long connections last waited to be
-    /// read, and how many nodes are speaking.
-    pub(super) lateness: Duration,
-    pub(super) queue: Duration,
+    /// For the tracker: what has held it up, and how many nodes are speaking.
+    pub(super) waits: Waits,
     pub(super) nodes: usize,
 }
 
@@ -54,8 +52,7 @@ struct State {
     step: Time,
     tracker: Tray,
     locator: Tray,
-    queue: Duration,
-    share: Share,
+    relief: Relief,
     air: StatedAir,
     site: Arc<Site>,
     listed: HashMap<Name, Node>,
@@ -98,15 +95,15 @@ impl Intake {
     }
 
     pub(super) fn note_queue(&self, queue: Duration) {
-        self.state.lock().queue = queue;
+        self.state.lock().tracker.waits.queue = queue;
     }
 
-    pub(super) fn share(&self) -> Share {
-        self.state.lock().share
+    pub(super) fn relief(&self) -> Relief {
+        self.state.lock().relief
     }
 
-    pub(super) fn set_share(&self, share: Share) {
-        self.state.lock().share = share;
+    pub(super) fn set_relief(&self, relief: Relief) {
+        self.state.lock().relief = relief;
     }
 
     /// Records a link's reports as they are, corrects them in place, and hands copies to both workers.
@@ -118,12 +115,13 @@ impl Intake {
         let State { step, tracker, locator, listed, spans, .. } = &mut *self.state.lock();
         let correction = listed.get(&node).map(|node| node.correction).unwrap_or_default();
         let (spans, mut observations) = (spans.entry(node.clone()).or_default(), Vec::new());
+        let mut newest = None;
         for (report, sent) in outcome.reports.iter_mut().zip(outcome.sent.drain(..)) {
             let boot_id = sent.is_some().then_some(ledger.boot_id);
             let raw = sent.unwrap_or_else(|| v1::Report::new(0, report.time, &report.content));
             correction.apply(report);
             if matches!(report.content, Content::Bearings(_)) {
-                tracker.lateness = tracker.lateness.max(came.since(report.time.ceil_to(REPORT_PERIOD)));
+                newest = newest.max(Some(report.time));
             }
             if spans.is_news(report, report.time + MAX_LATENESS + REPORT_PERIOD < *step) {
                 tracker.add(report.clone());
@@ -141,6 +139,9 @@ impl Intake {
                 _ => report.clone(),
             });
         }
+        // The tracker does not wait for bearings that were gathered.
+        let lateness = newest.map_or(Duration::ZERO, |time| came.since(time.ceil_to(REPORT_PERIOD)));
+        tracker.waits.lateness = tracker.waits.lateness.max(lateness);
         if !observations.is_empty() && !outcome.is_unkept {
             self.recorder.add(|batch| {
                 observations.iter().for_each(|observation| batch.add_observation(observation));
@@ -175,8 +176,10 @@ impl Intake {
     /// The tracker is about to run up to `time`, so what comes from now on is for the step after.
     pub(super) fn tracker_tray(&self, time: Time) -> Tray {
         let state = &mut *self.state.lock();
-        (state.tracker.nodes, state.tracker.queue) = (state.spans.len(), state.queue);
-        let (tray, changes) = (std::mem::take(&mut state.tracker), std::mem::take(&mut state.changes));
+        let tray = Tray { nodes: state.spans.len(), ..std::mem::take(&mut state.tracker) };
+        // It holds until the next has been measured, which takes longer than a step when the queue is long.
+        state.tracker.waits.queue = tray.waits.queue;
+        let changes = std::mem::take(&mut state.changes);
         state.step = state.step.max(time + REPORT_PERIOD);
         if changes.iter().any(Change::alters_site) {
             state.set_site(changed(&state.site, &changes));

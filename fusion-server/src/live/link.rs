@@ -7,21 +7,19 @@ use tyto_common::report::{Content, Name, REPORT_PERIOD, Report};
 use tyto_common::site::Node;
 use tyto_common::time::Time;
 use tyto_engine::{MAX_LATENESS, Refusal};
+use tyto_proto::CHECK_PERIOD;
 use tyto_proto::v1::{self, NodeStatus};
 
 use super::board::Concern;
 use super::health;
 use super::ledger::Ledger;
-use super::pace::{DELAY, Share};
+use super::pace::{DELAY, Relief};
 use super::recorder::Commits;
 
 /// A node whose reports stop for this long is no longer listening.
 const STALLED: Duration = Duration::from_secs(1);
-/// A node that is left out of the tracks is asked to gather its bearings for this long, which makes five reports one
-/// message. They are still in time for the tracker when the node is taken back.
-const GATHER: Duration = Duration::from_millis(900);
 /// Acknowledgements wait for an echo, and so cost no packet, if the node's last probe is more recent than this.
-const PROBE_EXPECTED: Duration = Duration::from_millis(2500);
+const PROBE_EXPECTED: Duration = CHECK_PERIOD.saturating_add(Duration::from_millis(600));
 /// A connection that has carried nothing for this long gives way to another boot of its node.
 const ABANDONED: Duration = Duration::from_secs(3);
 /// No sound has been heard further in the future than this.
@@ -49,13 +47,6 @@ pub(super) struct Outcome {
     pub(super) problems: Vec<(Concern, Option<String>)>,
 }
 
-/// How the server is doing, as far as it concerns a link.
-#[derive(Clone, Copy, Default)]
-pub(super) struct ServerState {
-    pub(super) commits: Commits,
-    pub(super) share: Share,
-}
-
 /// One node, across its connections.
 pub(super) struct Link {
     node: Name,
@@ -76,13 +67,12 @@ pub(super) struct Link {
     /// The node's latest account of itself, until the next tick, and the problems in those before.
     health: Option<v1::Health>,
     admitted: BTreeMap<Concern, String>,
-    /// When its last probe came, and the acknowledgements that wait for the next.
-    probed: Time,
+    /// When its last probe came, if another may, and the acknowledgements that wait for that.
+    probed: Option<Time>,
     stored: Vec<v1::SequenceRange>,
-    /// What it was last asked to gather for.
+    /// What it was last asked to gather.
     gather: Duration,
-    /// Reports that are late then may be so by the server's fault.
-    is_overloaded: bool,
+    relief: Relief,
 }
 
 impl Link {
@@ -100,10 +90,10 @@ impl Link {
             problems: BTreeMap::new(),
             health: None,
             admitted: BTreeMap::new(),
-            probed: Time::EARLIEST,
+            probed: None,
             stored: Vec::new(),
             gather: Duration::ZERO,
-            is_overloaded: false,
+            relief: Relief::default(),
         }
     }
 
@@ -123,7 +113,7 @@ impl Link {
 
     /// Whether every report has been acknowledged.
     pub(super) fn is_settled(&self) -> bool {
-        self.ledger.is_settled() && self.earlier.iter().all(Ledger::is_settled)
+        self.stored.is_empty() && self.ledger.is_settled() && self.earlier.iter().all(Ledger::is_settled)
     }
 
     /// Call it before a batch whose boot is not at hand. Without room for it, gives false.
@@ -141,6 +131,11 @@ impl Link {
         self.listed = listed;
     }
 
+    /// Says whether the node should be told of it at once.
+    pub(super) fn set_relief(&mut self, relief: Relief) -> bool {
+        std::mem::replace(&mut self.relief, relief) != relief && relief.gather(&self.node) != self.gather
+    }
+
     /// Gives a new connection its turn, unless another boot of the node is live.
     pub(super) fn open(&mut self, boot_id: u64, now: Time, outcome: &mut Outcome) -> Option<u64> {
         if boot_id != self.ledger.boot_id {
@@ -151,7 +146,7 @@ impl Link {
         }
         self.close(outcome);
         self.earlier.clear();
-        (self.probed, self.stored, self.gather) = (Time::EARLIEST, Vec::new(), Duration::ZERO);
+        (self.probed, self.stored, self.gather) = (None, Vec::new(), Duration::ZERO);
         self.last_message = now;
         self.set_status(NodeStatus::Deaf, outcome);
         self.turn += 1;
@@ -196,7 +191,7 @@ impl Link {
     pub(super) fn take(&mut self, batch: v1::Batch, now: Time, outcome: &mut Outcome) {
         (self.last_message, self.health) = (now, batch.health.or(self.health.take()));
         if batch.probe.is_some() {
-            self.probed = now;
+            self.probed = Some(now);
         }
         if self.listed.is_none() {
             let words = || format!("unknown node: {}, nor placed in the console", Refusal::UnknownNode);
@@ -206,7 +201,7 @@ impl Link {
             batch.sent_time_ns.map_or(0.0, |sent_ns| self.corrected(Time::from_nanos(sent_ns)).seconds_since(now));
         if ahead_s > CLOCK_TOLERANCE_S {
             self.raise(Concern::Clock, outcome, || format!("its clock is {ahead_s:.1} s ahead of the server's"));
-        } else if ahead_s < -CLOCK_TOLERANCE_S && !self.is_overloaded {
+        } else if ahead_s < -CLOCK_TOLERANCE_S - self.relief.own_delay_s() {
             let words = || format!("its clock is {:.1} s behind the server's, or its link is that slow", -ahead_s);
             self.raise(Concern::Clock, outcome, words);
         }
@@ -215,7 +210,7 @@ impl Link {
             if !self.ledger(batch.boot_id).is_some_and(|ledger| ledger.enter(sent.sequence, !outcome.is_unkept)) {
                 continue;
             }
-            match sent.clone().checked(&self.node).and_then(|it| not_ahead(self.corrected(it.time), now).map(|()| it)) {
+            match sent.checked(&self.node).and_then(|it| not_ahead(self.corrected(it.time), now).map(|()| it)) {
                 Ok(report) => {
                     // What an earlier boot said tells nothing of how the node is now.
                     if outcome.earlier_boot.is_none() {
@@ -241,7 +236,7 @@ impl Link {
         let (is_offline, time) = (report.content == Content::Offline, self.corrected(report.time));
         if time + MAX_LATENESS + DELAY < now {
             let age_s = now.seconds_since(time);
-            if !self.is_overloaded {
+            if age_s > (MAX_LATENESS + DELAY).as_secs_f64() + self.relief.own_delay_s() {
                 self.raise(Concern::Lateness, outcome, || {
                     format!("a report {age_s:.1} s old is too late for tracking")
                 });
@@ -256,7 +251,7 @@ impl Link {
     pub(super) fn tick(
         &mut self,
         now: Time,
-        server: ServerState,
+        commits: Commits,
         mut message: v1::ServerMessage,
         outcome: &mut Outcome,
     ) -> Option<v1::ServerMessage> {
@@ -271,17 +266,17 @@ impl Link {
             }
             self.admitted.extend(problem.map(|problem| (concern, problem)));
         }
-        let ServerState { commits, share } = server;
-        let gather = if share.holds(&self.node) { Duration::ZERO } else { GATHER };
-        message.gather_ms = (gather != self.gather).then_some(gather.as_millis() as u32);
-        (self.gather, self.is_overloaded) = (gather, !share.is_whole());
+        let gather = self.relief.gather(&self.node);
+        message.gather_ms =
+            (std::mem::replace(&mut self.gather, gather) != gather).then_some(gather.as_millis() as u32);
         let receipt =
             |ledger: &mut Ledger| v1::Receipt { boot_id: ledger.boot_id, acknowledged: ledger.acknowledge(commits) };
         message.earlier = self.earlier.iter_mut().map(receipt).filter(|it| !it.acknowledged.is_empty()).collect();
         message.notices = std::mem::take(&mut self.notices);
         self.stored.extend(self.ledger.acknowledge(commits));
         // A node that has stopped listening may be waiting for them, to end its run.
-        let can_wait = self.status == NodeStatus::Listening && now < self.probed + PROBE_EXPECTED;
+        let can_wait =
+            self.status == NodeStatus::Listening && self.probed.is_some_and(|probed| now < probed + PROBE_EXPECTED);
         if !can_wait || message != v1::ServerMessage::default() {
             message.acknowledged = std::mem::take(&mut self.stored);
         }
@@ -290,7 +285,7 @@ impl Link {
 
     /// The node has sent its last, so nothing waits for a probe.
     pub(super) fn finish(&mut self) {
-        self.probed = Time::EARLIEST;
+        self.probed = None;
     }
 }
 
@@ -326,7 +321,7 @@ mod tests {
     }
 
     fn tick(link: &mut Link, now_s: f64, outcome: &mut Outcome) -> Option<v1::ServerMessage> {
-        link.tick(at(now_s), ServerState::default(), v1::ServerMessage::default(), outcome)
+        link.tick(at(now_s), Commits::default(), v1::ServerMessage::default(), outcome)
     }
 
     #[test]
@@ -336,7 +331,7 @@ mod tests {
         hear(&mut link, 0, 0.2, 0.2);
         assert_eq!(tick(&mut link, 1.0, outcome), None);
         let echo = v1::ServerMessage { echo: Some(v1::Echo::default()), ..Default::default() };
-        let message = link.tick(at(1.1), ServerState::default(), echo, outcome).unwrap();
+        let message = link.tick(at(1.1), Commits::default(), echo, outcome).unwrap();
         assert_eq!(message.acknowledged, [v1::SequenceRange { first: 0, last: 0 }]);
         hear(&mut link, 1, 1.2, 1.2);
         assert_eq!([2.0, 3.0].map(|now_s| tick(&mut link, now_s, outcome).is_some()), [false, true]);
@@ -345,11 +340,12 @@ mod tests {
     #[test]
     fn under_overload_a_node_is_asked_to_gather_and_is_not_blamed_for_lateness() {
         let (mut link, outcome) = (opened(), &mut Outcome::default());
-        let overloaded = ServerState { share: Share::NONE, ..Default::default() };
+        let overloaded = Relief { is_paired: true, left_out: 1.0 };
         hear(&mut link, 0, 0.0, 0.0);
-        assert_eq!(link.tick(at(0.1), overloaded, Default::default(), outcome).unwrap().gather_ms, Some(900));
-        assert_eq!((link.tick(at(1.5), overloaded, Default::default(), outcome), outcome.status), (None, None));
-        assert!(hear(&mut link, 1, 1.0, 9.0).problems.is_empty());
+        assert!(link.set_relief(overloaded) && hear(&mut link, 1, -9.0, 0.0).problems.is_empty());
+        assert_eq!(tick(&mut link, 0.1, outcome).unwrap().gather_ms, Some(1000));
+        assert_eq!((tick(&mut link, 1.5, outcome), outcome.status), (None, None));
+        assert!(!link.set_relief(overloaded) && link.set_relief(Relief::default()));
         assert_eq!(tick(&mut link, 9.0, outcome).unwrap().gather_ms, Some(0));
         assert_eq!(hear(&mut link, 2, 1.2, 9.2).problems[0].0, Concern::Lateness);
     }

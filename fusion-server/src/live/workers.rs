@@ -14,7 +14,7 @@ use tyto_proto::v1;
 
 use super::board::{Board, Concern};
 use super::intake::{Intake, Tray};
-use super::pace::{DELAY, Pace};
+use super::pace::{DELAY, Pace, Relief};
 use super::recorder::{Recorder, keep_writing};
 use crate::config::Setup;
 use crate::store::Store;
@@ -120,7 +120,7 @@ fn track(engine: &mut Engine, pace: &mut Pace, intake: &Intake, time: Time, boar
     // As in a replay, which does not know the order in which one step's reports came.
     tray.reports.sort_by_cached_key(|report| (report.time, report.content != Content::Offline));
     for mut report in tray.reports {
-        if !pace.share.holds(&report.node) {
+        if pace.relief.leaves_out(&report.node) {
             report.content = Content::Offline;
         }
         // The node's link has already named every cause for which the engine refuses a report.
@@ -145,17 +145,26 @@ fn track(engine: &mut Engine, pace: &mut Pace, intake: &Intake, time: Time, boar
             Notice::Restored { node } => board.set_problem(node, Concern::Heading, None),
         }
     }
-    let earlier = pace.share;
-    pace.note(tray.lateness, began.elapsed().max(tray.queue), tray.nodes);
-    if pace.share != earlier {
-        intake.set_share(pace.share);
-        engine.set_thinned(!pace.share.is_whole());
-        board.activity.set_notice("load", pace.share.notice());
-        if earlier.is_whole() {
-            tracing::warn!("the server is overloaded, and leaves some nodes out of its tracks");
-        } else if pace.share.is_whole() {
-            tracing::info!("every node is used for tracks again");
-        }
+    let earlier = pace.relief;
+    pace.note(tray.waits, began.elapsed(), tray.nodes);
+    if pace.relief != earlier {
+        intake.set_relief(pace.relief);
+        engine.set_thinned(pace.relief.is_overloaded());
+        board.activity.set_notice("load", pace.relief.notice());
+        log_relief(earlier, pace.relief);
+    }
+}
+
+fn log_relief(earlier: Relief, relief: Relief) {
+    match (earlier.is_paired, relief.is_paired) {
+        (false, true) => tracing::info!("the server is busy, so nodes send their bearings two reports at a time"),
+        (true, false) => tracing::info!("nodes send each report as it comes again"),
+        _ => {}
+    }
+    match (earlier.is_overloaded(), relief.is_overloaded()) {
+        (false, true) => tracing::warn!("the server is overloaded, and leaves some nodes out of its tracks"),
+        (true, false) => tracing::info!("every node is used for tracks again"),
+        _ => {}
     }
 }
 

@@ -7,18 +7,18 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep};
 use tonic::Streaming;
 use tyto_common::program::now;
 use tyto_common::report::{Content, Name, REPORT_PERIOD};
 use tyto_common::time::Time;
-use tyto_proto::{DEFAULT_ADDRESS, ServerUrl, v1};
+use tyto_proto::{CHECK_PERIOD, DEFAULT_ADDRESS, ServerUrl, v1};
 
 use call::Call;
 use script::{Rows, Scripts};
@@ -28,10 +28,11 @@ const SECOND: Duration = Duration::from_secs(1);
 const DIALLING: usize = 64;
 /// How long the server may take over the last reports.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Nodes hang up this long after their last report, so that the work of closing does not count as its latency.
+const LINGER: Duration = SECOND;
 const NO_ANSWER: &str = "the server does not answer";
 /// Reports leave on this grid, since waking for each alone costs more than sending it.
 const TICK: Duration = Duration::from_millis(5);
-const CHECK_PERIOD: Duration = Duration::from_millis(1900);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -76,30 +77,21 @@ async fn play(mut call: Call, reports: impl Iterator<Item = (Time, Content)>, ta
     let (mut gather, mut last) = (Duration::ZERO, Time::EARLIEST);
     let mut next_check = now() + CHECK_PERIOD.mul_f64(1.0 + rand::random::<f64>());
     loop {
-        let (mut batch, earliest) = (v1::Batch::default(), last + gather);
+        let mut batch = v1::Batch::default();
         for (sequence, (time, content)) in reports.by_ref() {
-            batch.reports.push(v1::Report::new(sequence, time, &content));
+            let report = v1::Report::new(sequence, time, &content);
+            let is_last = report.ends_batch(batch.reports.len() + 1, gather);
+            batch.reports.push(report);
             last = time;
-            if time >= earliest || !matches!(content, Content::Bearings(_)) {
+            if is_last {
                 break;
             }
         }
-        let is_over = batch.reports.is_empty();
-        alarm.as_mut().reset(Instant::now() + if is_over { PATIENCE } else { last.ceil_to(TICK).since(now()) });
-        if is_over {
-            call.send(None)?;
+        if batch.reports.is_empty() {
+            break;
         }
-        loop {
-            let reply = tokio::select! {
-                biased;
-                () = &mut alarm => break,
-                reply = poll_fn(|context| call.poll_reply(context)) => reply?,
-            };
-            let Some(reply) = reply else { return Ok(()) };
-            tally.acknowledged += reply.acknowledged.iter().map(|run| run.last - run.first + 1).sum::<u64>();
-            gather = reply.gather_ms.map_or(gather, |gather_ms| Duration::from_millis(gather_ms.into()));
-        }
-        ensure!(!is_over, NO_ANSWER);
+        alarm.as_mut().reset(Instant::now() + last.ceil_to(TICK).since(now()));
+        ensure!(listen(&mut call, alarm.as_mut(), &mut gather, tally).await?, "the server has ended the call");
         let sent = now();
         batch.sent_time_ns = Some(sent.nanos());
         if sent >= next_check {
@@ -108,6 +100,24 @@ async fn play(mut call: Call, reports: impl Iterator<Item = (Time, Content)>, ta
         }
         tally.sent.extend(batch.reports.iter().map(|report| (report.time(), sent)));
         call.send(Some(&batch.into()))?;
+    }
+    listen(&mut call, pin!(tokio::time::sleep(LINGER)), &mut gather, tally).await?;
+    call.send(None)?;
+    ensure!(!listen(&mut call, pin!(tokio::time::sleep(PATIENCE)), &mut gather, tally).await?, NO_ANSWER);
+    Ok(())
+}
+
+/// Takes the server's replies until the alarm, and says whether the call is still open.
+async fn listen(call: &mut Call, mut alarm: Pin<&mut Sleep>, gather: &mut Duration, tally: &mut Tally) -> Result<bool> {
+    loop {
+        let reply = tokio::select! {
+            biased;
+            () = &mut alarm => return Ok(true),
+            reply = poll_fn(|context| call.poll_reply(context)) => reply?,
+        };
+        let Some(reply) = reply else { return Ok(false) };
+        tally.acknowledged += reply.acknowledged.iter().map(|run| run.last - run.first + 1).sum::<u64>();
+        *gather = reply.gather_ms.map_or(*gather, |gather_ms| Duration::from_millis(gather_ms.into()));
     }
 }
 

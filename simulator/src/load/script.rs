@@ -59,17 +59,19 @@ pub(super) fn repeated(rows: Rows, round: Duration, times: u32) -> impl Iterator
     })
 }
 
-/// The rows, with an empty report wherever a listening node would have sent one, and `Offline` at the end.
+/// The rows, with an empty report wherever a listening node would have sent one, and `Offline` for the first after `end`.
 pub(super) fn with_silence(
     rows: impl Iterator<Item = (Time, Content)>,
     end: Time,
 ) -> impl Iterator<Item = (Time, Content)> {
-    let (mut rows, mut due, closing) = (rows.peekable(), None::<Time>, end + REPORT_PERIOD / 2);
+    let (mut rows, mut due) = (rows.peekable(), None::<Time>);
     std::iter::from_fn(move || {
-        let next_row = rows.peek().map(|row| row.0).or(due.and(Some(closing)))?;
-        let (time, content) = match due {
-            Some(due) if due + REPORT_PERIOD / 2 <= next_row => (due, Content::Bearings(Vec::new())),
-            _ => rows.next().unwrap_or((closing, Content::Offline)),
+        let (time, content) = match (due, rows.peek()) {
+            (Some(due), None) if due > end => (due, Content::Offline),
+            (Some(due), next) if next.is_none_or(|row| due + REPORT_PERIOD / 2 <= row.0) => {
+                (due, Content::Bearings(Vec::new()))
+            }
+            _ => rows.next()?,
         };
         due = match content {
             Content::Offline => None,
