@@ -4,7 +4,7 @@
 pub const DEFAULT_TEMPERATURE_C: f64 = 20.0;
 
 /// Temperatures outside this range are taken for a mistake, such as kelvin or Fahrenheit.
-pub const TEMPERATURE_RANGE_C: std::ops::RangeInclusive<f64> = -70.0..=60.0;
+const TEMPERATURE_RANGE_C: std::ops::RangeInclusive<f64> = -70.0..=60.0;
 
 /// The speed of sound in dry air.
 pub fn sound_speed_mps(temperature_c: f64) -> f64 {

@@ -50,6 +50,20 @@ pub fn create_output(path: &Path, inputs: &[impl AsRef<Path>]) -> anyhow::Result
     File::create(path).with_context(|| path.display().to_string())
 }
 
+/// Creates an output file for a plot, whose name must say that it is SVG.
+pub fn create_svg(path: &Path, inputs: &[impl AsRef<Path>]) -> anyhow::Result<File> {
+    let is_svg = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    ensure!(is_svg, "{}: plots are SVG, so the name must end in .svg", path.display());
+    create_output(path, inputs)
+}
+
+/// Writes a file so that a reader sees all of it, or what was there before.
+pub fn write_whole(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
+    let written = std::fs::write(&draft, bytes).and_then(|()| std::fs::rename(&draft, path));
+    written.inspect_err(|_| drop(std::fs::remove_file(&draft)))
+}
+
 /// Creates a folder that only its owner can enter, unless it is there.
 pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();

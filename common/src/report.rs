@@ -15,7 +15,7 @@ pub const REPORT_PERIOD: Duration = Duration::from_millis(200);
 /// The most bearings that one report may hold.
 pub const MAX_BEARINGS: usize = 64;
 /// The longest name of a node, a label or an event, in bytes.
-pub const MAX_NAME_BYTES: usize = 200;
+const MAX_NAME_BYTES: usize = 200;
 
 /// The name of a node, a label or an event. Cheap to copy.
 pub type Name = Arc<str>;

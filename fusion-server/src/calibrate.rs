@@ -13,7 +13,8 @@ use tyto_common::time::Time;
 use tyto_proto::v1;
 
 use crate::config::{NO_NODES, Resolved, SiteArgs};
-use crate::replay::{Unused, counted, keep_known_nodes, read_observations};
+use crate::input::{Unused, check_rows, keep_known_nodes, read_observations};
+use crate::output::counted;
 use crate::site::NodeEdit;
 use crate::store::Store;
 use crate::weather::StatedAir;
@@ -56,8 +57,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     calibration.nodes.iter().enumerate().for_each(|(node, found)| enter(&mut nodes_file, node, found));
     nodes_file.write(io::stdout().lock())?;
     summarise(&setup.site, &calibration);
-    ensure!(bad_rows == 0, "{} could not be read; the results use the rest", counted(bad_rows, "row"));
-    Ok(())
+    check_rows(bad_rows)
 }
 
 /// What the stored reports of a period say of each node, as edits that the user may then make.

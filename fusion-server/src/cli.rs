@@ -32,7 +32,7 @@ enum Command {
     /// End an enrolment or a login at once
     Revoke(commands::RevokeArgs),
     /// List the enrolments and the logins
-    Members(commands::ServerArgs),
+    Members(crate::config::ServerArgs),
 }
 
 impl Cli {

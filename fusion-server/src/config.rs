@@ -1,36 +1,47 @@
 //! A site's set-up, from options and the configuration file. Options win.
 
 use std::collections::HashMap;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
+use tyto_common::program;
 use tyto_common::site::{NodesFile, Site};
 use tyto_engine::{Association, Decibels, Filter, Ranging};
 use tyto_rules::{Rule, Zone};
 
 use crate::alerts;
-use crate::delivery::{self, MqttTable, WebhookTable};
+use crate::delivery::{MqttTable, WebhookTable};
 use crate::store::Retention;
 use crate::walls::{self, WallEnds};
 use crate::weather::StatedAir;
 
 pub(crate) const NO_NODES: &str = "give --nodes NODES.csv, or set `nodes` in the configuration file";
 
+/// No two servers have one port, so none shares this folder with another.
+pub(crate) fn usual_folder(port: u16) -> anyhow::Result<PathBuf> {
+    let home = dirs::data_local_dir().context("there is no home folder for the history; give --data DIR")?;
+    Ok(home.join(format!("tyto/server-{port}")))
+}
+
+/// Of a name's addresses, an IPv4 one is taken.
+pub(crate) fn address_of(text: &str) -> anyhow::Result<SocketAddr> {
+    let address = text.to_socket_addrs().ok().and_then(Iterator::min);
+    address.with_context(|| format!("'{text}' is not an address such as 127.0.0.1:7180"))
+}
+
 /// The configuration file.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ConfigFile {
-    /// Relative to the file.
     nodes: Option<PathBuf>,
     pub(crate) listen: Option<String>,
     pub(crate) http: Option<String>,
     #[serde(default)]
     pub(crate) members_only: bool,
-    /// Relative to the file, until it is resolved.
     pub(crate) data: Option<PathBuf>,
-    /// Relative to the file, until it is resolved.
     pub(crate) weather: Option<PathBuf>,
     pub(crate) keep_days: Option<f64>,
     pub(crate) keep_gb: Option<f64>,
@@ -57,7 +68,52 @@ pub(crate) struct ConfigFile {
     pub(crate) mqtt: Vec<MqttTable>,
 }
 
-/// The options that `serve` and `replay` share, so that a replay gives what the live run gave.
+/// If the file has receivers, its errors quote none of it, since that may be a secret.
+fn read_discreetly(path: &Path) -> anyhow::Result<ConfigFile> {
+    program::read_toml(path).map_err(|error| {
+        if !program::read_text(path).is_ok_and(|text| text.contains("webhook") || text.contains("mqtt")) {
+            return error;
+        }
+        let words = error.root_cause().to_string();
+        let (place, cause) = (words.lines().next().unwrap_or_default(), words.lines().last().unwrap_or_default());
+        let expected = cause.rfind(", expected ").filter(|_| cause.starts_with("invalid ")).map(|at| &cause[at + 2..]);
+        anyhow!("{}: {place}: {}", path.display(), expected.unwrap_or(cause))
+    })
+}
+
+impl ConfigFile {
+    /// The paths in it then start from its folder.
+    fn read(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let (mut file, folder) = (read_discreetly(path)?, path.parent().unwrap_or(path));
+        for named in [&mut file.nodes, &mut file.data, &mut file.weather].into_iter().flatten() {
+            *named = folder.join(&named);
+        }
+        Ok(file)
+    }
+}
+
+/// Which server is meant.
+#[derive(clap::Args)]
+pub(crate) struct ServerArgs {
+    /// The server's configuration file, if it has one
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The server's folder, if it was given one
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+}
+
+impl ServerArgs {
+    /// Its folder, and the port that it is configured to have for gRPC.
+    pub(crate) fn resolve(self) -> anyhow::Result<(PathBuf, u16)> {
+        let file = ConfigFile::read(self.config.as_deref())?;
+        let port = address_of(file.listen.as_deref().unwrap_or(tyto_proto::DEFAULT_ADDRESS))?.port();
+        Ok((self.data.or(file.data).map_or_else(|| usual_folder(port), Ok)?, port))
+    }
+}
+
+/// The options that describe a site.
 #[derive(clap::Args)]
 pub(crate) struct SiteArgs {
     /// A TOML configuration file
@@ -75,6 +131,11 @@ pub(crate) struct SiteArgs {
     /// The air's velocity in m/s
     #[arg(long, value_name = "EAST,NORTH", allow_hyphen_values = true, value_parser = parse_numbers::<2>)]
     wind: Option<[f64; 2]>,
+}
+
+/// The options of the commands that track.
+#[derive(clap::Args)]
+pub(crate) struct TrackingArgs {
     /// How bearings are shared among tracks: jpda or gnn [default: jpda]
     #[arg(long, value_name = "NAME")]
     association: Option<Association>,
@@ -136,7 +197,14 @@ pub(crate) struct Resolved {
     pub(crate) inputs: Vec<PathBuf>,
 }
 
-impl SiteArgs {
+impl TrackingArgs {
+    pub(crate) fn apply(&self, Resolved { setup, file, .. }: &mut Resolved) -> anyhow::Result<()> {
+        setup.tracking.association = self.association.unwrap_or_default();
+        setup.tracking.filter = self.filter.unwrap_or_default();
+        setup.tracking.ranging = self.ranging(file, &setup.site)?;
+        Ok(())
+    }
+
     fn ranging(&self, file: &ConfigFile, site: &Site) -> anyhow::Result<Ranging> {
         let sensitivity = decibels("sensitivity", &file.sensitivity_db, self.sensitivity, -120.0..=120.0)?;
         let source_level = decibels("source level", &file.source_level_db, self.source_level, 0.0..=200.0)?;
@@ -154,7 +222,9 @@ impl SiteArgs {
         );
         Ok(Ranging { sensitivity, source_level })
     }
+}
 
+impl SiteArgs {
     /// Whether the command line itself names a nodes file.
     pub(crate) fn names_nodes(&self) -> bool {
         self.nodes.is_some()
@@ -166,11 +236,8 @@ impl SiteArgs {
     }
 
     pub(crate) fn resolve(&self) -> anyhow::Result<Resolved> {
-        let mut file: ConfigFile = self.config.as_deref().map(delivery::read_config).transpose()?.unwrap_or_default();
-        let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        let nodes = self.nodes.clone().or(file.nodes.as_ref().map(|nodes| folder.join(nodes)));
-        file.weather = file.weather.map(|weather| folder.join(weather));
-        file.data = file.data.map(|data| folder.join(data));
+        let mut file = ConfigFile::read(self.config.as_deref())?;
+        let nodes = self.nodes.clone().or(file.nodes.take());
         let ConfigFile { temperature_c, wave_speed_mps, wind_mps, .. } = file;
         let stated = self.air().or(StatedAir { temperature_c, wave_speed_mps, wind_mps });
         let air = stated.checked().map_err(|cause| anyhow!(cause))?;
@@ -183,9 +250,6 @@ impl SiteArgs {
         setup.locating.walls = walls::resolve(&file.walls, setup.site.anchor).with_context(named)?;
         setup.walls.clone_from(&file.walls);
         let alerting = alerts::Settings::take_from(&mut file).with_context(named)?;
-        setup.tracking.association = self.association.unwrap_or_default();
-        setup.tracking.filter = self.filter.unwrap_or_default();
-        setup.tracking.ranging = self.ranging(&file, &setup.site)?;
         Ok(Resolved { setup, file, alerting, nodes_file, inputs: self.config.iter().cloned().chain(nodes).collect() })
     }
 }

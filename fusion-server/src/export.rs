@@ -11,13 +11,13 @@ use tyto_common::observations::ExportWriter;
 use tyto_common::report::{Content, REPORT_PERIOD, Report};
 use tyto_common::time::Time;
 use tyto_common::track::Track;
-use tyto_proto::{DEFAULT_ADDRESS, v1};
+use tyto_proto::v1;
 
 use crate::change::Change;
+use crate::config::ServerArgs;
 use crate::live::LONGEST_SPAN;
+use crate::output::counted;
 use crate::output::{AlertRecord, Record, Sheet, create, is_geojson};
-use crate::replay::counted;
-use crate::serve::{address_of, usual_folder};
 use crate::store::{Row, Store};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -37,9 +37,6 @@ pub(crate) struct Args {
     /// What to export
     #[arg(default_value = "observations")]
     table: Table,
-    /// The server's --data [default: that of a server on port 7180]
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
     /// From this time on: Unix seconds, or a date and time, in UTC unless it gives an offset
     #[arg(long, value_name = "TIME")]
     from: Option<Time>,
@@ -49,6 +46,8 @@ pub(crate) struct Args {
     /// Write here, and not to standard output: CSV, or GeoJSON for a .geojson name
     #[arg(long, value_name = "FILE", default_value = "-", hide_default_value = true)]
     out: PathBuf,
+    #[command(flatten)]
+    server: ServerArgs,
 }
 
 struct Export<'a> {
@@ -59,8 +58,8 @@ struct Export<'a> {
     inputs: Vec<PathBuf>,
 }
 
-pub(crate) fn run(Args { table, data, from, to, out }: Args) -> anyhow::Result<()> {
-    let folder = data.map_or_else(|| usual_folder(address_of(DEFAULT_ADDRESS)?.port()), Ok)?;
+pub(crate) fn run(Args { table, from, to, out, server }: Args) -> anyhow::Result<()> {
+    let (folder, _) = server.resolve()?;
     let store = Store::open_to_read(&folder)?;
     let period = from.unwrap_or(Time::EARLIEST)..to.unwrap_or(Time::LATEST);
     ensure!(period.start <= period.end, "--to is before --from");

@@ -9,6 +9,7 @@ mod config;
 mod delivery;
 mod export;
 mod http;
+mod input;
 mod live;
 mod output;
 mod plot;

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use plotters::prelude::*;
 use tyto_common::program;
 use tyto_common::report::Name;
@@ -43,9 +43,7 @@ pub(crate) struct Plot {
 
 impl Plot {
     pub(crate) fn create(path: &Path, inputs: &[PathBuf]) -> anyhow::Result<Self> {
-        let is_svg = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-        ensure!(is_svg, "{}: the map is an SVG file, so name it NAME.svg", path.display());
-        Ok(Self { path: path.into(), file: program::create_output(path, inputs)?, lines: BTreeMap::new() })
+        Ok(Self { path: path.into(), file: program::create_svg(path, inputs)?, lines: BTreeMap::new() })
     }
 
     pub(crate) fn add(&mut self, track: &Track) {

@@ -1,27 +1,23 @@
 //! `tyto-fusion replay`: observations in, tracks and events out.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use tyto_common::event::Event;
-use tyto_common::observations::{self, Observations};
-use tyto_common::report::{Content, Name, Report};
-use tyto_common::site::Site;
+use tyto_common::observations::Observations;
+use tyto_common::report::{Content, Report};
 use tyto_common::time::Time;
 use tyto_common::track::{Track, TrackStatus};
 use tyto_engine::{Engine, Step};
 use tyto_locate::Locator;
 
-use crate::change::Change;
-use crate::config::{NO_NODES, Resolved, SiteArgs};
-use crate::output::{Directions, Sheet};
+use crate::config::{NO_NODES, Resolved, SiteArgs, TrackingArgs};
+use crate::input::{Unused, check_rows, keep_known_nodes, read_observations};
+use crate::output::{Directions, Sheet, counted};
 use crate::plot::Plot;
 use crate::script::{Cue, Turn, Turns};
-
-/// Faults of one kind are named up to this many, and then only counted.
-const NAMED_FAULTS: usize = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -45,10 +41,14 @@ pub(crate) struct Args {
     smooth: bool,
     #[command(flatten)]
     site: SiteArgs,
+    #[command(flatten)]
+    tracking: TrackingArgs,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let Resolved { mut setup, mut inputs, .. } = args.site.resolve()?;
+    let mut resolved = args.site.resolve()?;
+    args.tracking.apply(&mut resolved)?;
+    let Resolved { mut setup, mut inputs, .. } = resolved;
     setup.tracking.smooth = args.smooth;
     inputs.extend(args.observations.iter().cloned());
     let mut unused = Unused::default();
@@ -113,64 +113,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         tracing::info!("there are events too, which --events FILE lists");
     }
     eprintln!("{}, {}", counted(track_count, "track"), counted(events.len(), "event"));
-    ensure!(bad_rows == 0, "{} could not be read; the results use the rest", counted(bad_rows, "row"));
-    Ok(())
-}
-
-/// What the files hold, and how many of their rows could not be read.
-pub(crate) fn read_observations(paths: &[PathBuf]) -> anyhow::Result<(Observations<Change>, usize)> {
-    let mut bad_rows = 0;
-    let observations = observations::read_observations(paths, Change::parse, |error| {
-        bad_rows += 1;
-        if bad_rows <= NAMED_FAULTS {
-            tracing::error!("{error}");
-        }
-    })?;
-    Ok((observations, bad_rows))
-}
-
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// How many reports of each node were not used, by cause.
-#[derive(Default)]
-pub(crate) struct Unused(BTreeMap<(Name, String), usize>);
-
-impl Unused {
-    fn count(&mut self, node: &Name, cause: impl ToString) {
-        *self.0.entry((node.clone(), cause.to_string())).or_default() += 1;
-    }
-
-    pub(crate) fn log(&self) {
-        for ((node, cause), &count) in self.0.iter().take(NAMED_FAULTS) {
-            tracing::warn!("node '{node}': {} not used: {cause}", counted(count, "report"));
-        }
-        if self.0.len() > NAMED_FAULTS {
-            tracing::warn!("and {} more like these", self.0.len() - NAMED_FAULTS);
-        }
-    }
-}
-
-/// Keeps the reports of the nodes that any of the sites lists.
-pub(crate) fn keep_known_nodes<'a>(
-    reports: &mut Vec<(Option<Time>, Report)>,
-    sites: impl IntoIterator<Item = &'a Site>,
-    unused: &mut Unused,
-) -> anyhow::Result<()> {
-    let mut nodes = sites.into_iter().flat_map(|site| &site.nodes).peekable();
-    let (first, listed) = (reports.first().map(|(_, report)| report.node.clone()), nodes.peek().copied());
-    let known: HashSet<&Name> = nodes.map(|node| &node.name).collect();
-    for (_, report) in reports.extract_if(.., |(_, report)| !known.contains(&report.node)) {
-        unused.count(&report.node, tyto_engine::Refusal::UnknownNode);
-    }
-    match first.zip(listed).filter(|_| reports.is_empty()) {
-        Some((observed, listed)) => anyhow::bail!(
-            "every observation is from an unknown node: they have names like '{observed}', and the nodes file like '{}'",
-            listed.name
-        ),
-        None => Ok(()),
-    }
+    check_rows(bad_rows)
 }
 
 /// Shown only on a terminal, and cleared at the end.

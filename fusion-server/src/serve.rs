@@ -1,15 +1,14 @@
 //! `tyto-fusion serve`: the server as a program.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use tyto_common::program;
 
 use crate::access::{Policy, Port};
-use crate::config::SiteArgs;
+use crate::config::{SiteArgs, TrackingArgs, address_of, usual_folder};
 use crate::live::{Intake, Server};
 use crate::store::{Retention, Store};
 
@@ -24,6 +23,8 @@ const CLIP_HOURS: f64 = 24.0;
 pub(crate) struct Args {
     #[command(flatten)]
     site: SiteArgs,
+    #[command(flatten)]
+    tracking: TrackingArgs,
     /// Where nodes and clients reach the gRPC services [default: 127.0.0.1:7180, and every address after `enroll`]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -60,6 +61,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(args: Args) -> anyhow::Result<()> {
     let mut resolved = args.site.resolve()?;
+    args.tracking.apply(&mut resolved)?;
     resolved.setup.retention =
         Retention::new(args.keep_days.or(resolved.file.keep_days), args.keep_gb.or(resolved.file.keep_gb))?;
     let (listen, http) = (args.listen.or(resolved.file.listen), args.http.or(resolved.file.http));
@@ -111,24 +113,12 @@ async fn report_alive(board: Arc<crate::live::Board>) {
     }
 }
 
-/// No two servers have one port, so none shares this folder with another.
-pub(crate) fn usual_folder(port: u16) -> anyhow::Result<PathBuf> {
-    let home = dirs::data_local_dir().context("there is no home folder for the history; give --data DIR")?;
-    Ok(home.join(format!("tyto/server-{port}")))
-}
-
 fn open_store(folder: Option<&Path>) -> anyhow::Result<Arc<Store>> {
     let Some(folder) = folder else {
         tracing::info!("with no fixed port and no --data, the history ends with this run, and nobody can be enrolled");
         return Store::temporary();
     };
     Store::open(folder).inspect(|_| tracing::info!("the history is in {}", folder.display()))
-}
-
-/// Of a name's addresses, an IPv4 one is taken.
-pub(crate) fn address_of(text: &str) -> anyhow::Result<SocketAddr> {
-    let address = text.to_socket_addrs().ok().and_then(Iterator::min);
-    address.with_context(|| format!("'{text}' is not an address such as 127.0.0.1:7180"))
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {

@@ -40,11 +40,8 @@ fn read_cursor(path: &Path) -> anyhow::Result<Option<v1::Cursor>> {
     Ok(Some(v1::Cursor { events, alerts }))
 }
 
-/// The file is whole at every moment.
 fn write_cursor(path: &Path, v1::Cursor { events, alerts }: v1::Cursor) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("{}.new", std::process::id()));
-    std::fs::write(&draft, format!("[{events}, {alerts}]\n"))?;
-    std::fs::rename(draft, path)
+    tyto_common::program::write_whole(path, format!("[{events}, {alerts}]\n"))
 }
 
 #[tokio::main(flavor = "current_thread")]

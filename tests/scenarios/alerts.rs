@@ -128,6 +128,11 @@ fn a_mistake_in_the_configuration_is_named_without_its_secret() {
         let log = site.start("fusion serve --config server.toml --nodes nodes.csv --listen 127.0.0.1:0").fails();
         assert!(log.contains("server.toml") && log.contains(words) && !log.contains("SECRET"), "{log}");
     }
+    site.write("server.toml", "[[webhook]]\nurl = 'https://example.org/SECRET");
+    for command in ["members", "export"] {
+        let log = site.start(&format!("fusion {command} --config server.toml")).fails();
+        assert!(log.contains("line 2") && !log.contains("SECRET"), "{log}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

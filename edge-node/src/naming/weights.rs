@@ -56,10 +56,7 @@ pub(crate) fn fetch(Args { url }: &Args) -> anyhow::Result<()> {
     let file = download(url).with_context(|| url.clone())?;
     Yamnet::from_tflite(&file).map_err(|cause| anyhow!("{url}: this is not YAMNet, and is not kept: {cause}"))?;
     // A node that starts meanwhile sees the whole file or none.
-    let partial = path.with_extension(format!("{}.part", std::process::id()));
-    std::fs::write(&partial, file)
-        .and_then(|()| std::fs::rename(&partial, &path))
-        .with_context(|| path.display().to_string())?;
+    tyto_common::program::write_whole(&path, file).with_context(|| path.display().to_string())?;
     tracing::info!("its SHA-256 is right, and it is now at {}", path.display());
     Ok(())
 }

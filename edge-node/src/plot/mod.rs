@@ -10,7 +10,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use plotters::chart::MeshStyle;
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
@@ -53,9 +53,7 @@ pub(crate) struct Figure {
 impl Figure {
     /// Refuses a name that is not an SVG file's, or that is one of the command's `inputs`.
     pub(crate) fn create(path: &Path, inputs: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
-        let is_svg = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-        ensure!(is_svg, "{}: plots are SVG, so the name must end in .svg", path.display());
-        Ok(Self { path: path.into(), file: program::create_output(path, inputs)? })
+        Ok(Self { path: path.into(), file: program::create_svg(path, inputs)? })
     }
 
     /// Draws on a white page of `size` pixels, and writes it out.

@@ -2,35 +2,23 @@
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use axum::http::uri::Authority;
 use tyto_common::program::create_private_folder;
 use tyto_common::report::check_name;
 use tyto_common::table::TableWriter;
-use tyto_proto::{DEFAULT_ADDRESS, ENROLMENT_EXTENSION, Enrolment, Transport};
+use tyto_proto::{ENROLMENT_EXTENSION, Enrolment, Transport};
 
 use super::authority::fingerprint;
 use super::register::{Member, Port, Register, create_private};
 use super::rights::Role;
-use crate::config::ConfigFile;
+use crate::config::ServerArgs;
 use crate::live::CONSOLE_PORT;
-use crate::serve::{address_of, usual_folder};
 
 /// With no pair that looks alike. Each of the 32 carries five bits.
 const PASSWORD_LETTERS: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
-
-/// Which server is meant.
-#[derive(clap::Args)]
-pub(crate) struct ServerArgs {
-    /// The server's configuration file, if it has one
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The server's folder, if it was given one
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
-}
 
 struct Opened {
     register: Register,
@@ -39,22 +27,16 @@ struct Opened {
     port: u16,
 }
 
-impl ServerArgs {
-    fn open(self) -> anyhow::Result<Opened> {
-        let file: ConfigFile =
-            self.config.as_deref().map(tyto_common::program::read_toml).transpose()?.unwrap_or_default();
-        let port = address_of(file.listen.as_deref().unwrap_or(DEFAULT_ADDRESS))?.port();
-        let beside = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        let folder = self.data.or(file.data.map(|data| beside.join(data))).map_or_else(|| usual_folder(port), Ok)?;
+impl Opened {
+    fn new(server: ServerArgs) -> anyhow::Result<Self> {
+        let (folder, port) = server.resolve()?;
         let register = Register::open(Some(&folder))?;
         if register.address(Port::Grpc)?.is_none() {
             tracing::warn!("no server has used {} yet; if yours runs, give its --data or --config", folder.display());
         }
-        Ok(Opened { register, folder, port })
+        Ok(Self { register, folder, port })
     }
-}
 
-impl Opened {
     /// Where other machines are likely to find a port.
     fn address(&self, port: Port) -> anyhow::Result<SocketAddr> {
         let usual = (Ipv4Addr::UNSPECIFIED, if port == Port::Grpc { self.port } else { CONSOLE_PORT });
@@ -106,7 +88,7 @@ fn file_name(name: &str) -> String {
 pub(crate) fn enroll(args: EnrollArgs) -> anyhow::Result<()> {
     let EnrollArgs { names, role, address, quic, out, server } = args;
     names.iter().try_for_each(|name| check_name("member", name)).map_err(|cause| anyhow!(cause))?;
-    let mut opened = server.open()?;
+    let mut opened = Opened::new(server)?;
     let server = match address {
         Some(address) if address.port().is_some() => address.to_string(),
         Some(address) => {
@@ -169,7 +151,7 @@ pub(crate) fn share(ShareArgs { name, operator, server }: ShareArgs) -> anyhow::
     let name = name.unwrap_or(role.to_string());
     check_name("login", &name).map_err(|cause| anyhow!(cause))?;
     ensure!(!name.contains(':'), "a login's name cannot hold a colon");
-    let (mut opened, password) = (server.open()?, new_password()?);
+    let (mut opened, password) = (Opened::new(server)?, new_password()?);
     let (address, authority) = (opened.address(Port::Console)?, opened.register.authority()?);
     let authority_file = opened.folder.join("authority.pem");
     std::fs::write(&authority_file, &authority.root.certificate)
@@ -198,16 +180,18 @@ pub(crate) struct RevokeArgs {
 
 /// A wrong name does not spare the others.
 pub(crate) fn revoke(RevokeArgs { names, server }: RevokeArgs) -> anyhow::Result<()> {
-    let (Opened { register, folder, .. }, mut unknown) = (server.open()?, Vec::new());
-    for name in names {
-        if register.revoke(&name)? { tracing::info!("'{name}' is revoked") } else { unknown.push(name) }
-    }
+    let Opened { mut register, folder, .. } = Opened::new(server)?;
+    let unknown = register.revoke(&names)?;
+    names
+        .iter()
+        .filter(|name| !unknown.contains(&name.as_str()))
+        .for_each(|name| tracing::info!("'{name}' is revoked"));
     ensure!(unknown.is_empty(), "the server in {} has no member '{}'", folder.display(), unknown.join("' or '"));
     Ok(())
 }
 
 pub(crate) fn members(server: ServerArgs) -> anyhow::Result<()> {
-    let members = server.open()?.register.members()?;
+    let members = Opened::new(server)?.register.members()?;
     let mut table = TableWriter::new(io::stdout().lock(), &["name", "role", "holds", "revoked"])?;
     for Member { name, role, port, is_revoked, .. } in members {
         let holds = if port == Port::Grpc { "enrolment" } else { "login" };

@@ -21,7 +21,8 @@ const SCHEMA: &str = "
         fingerprint TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL,
         is_login INTEGER NOT NULL, is_revoked INTEGER NOT NULL
     ) STRICT;
-    CREATE UNIQUE INDEX IF NOT EXISTS members_by_name ON members (name) WHERE NOT is_revoked;";
+    CREATE UNIQUE INDEX IF NOT EXISTS members_by_name ON members (name) WHERE NOT is_revoked;
+    CREATE INDEX IF NOT EXISTS all_by_name ON members (name);";
 
 /// One of the two that a server listens on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -149,9 +150,15 @@ impl Register {
         Ok(db.commit()?)
     }
 
-    /// Whether there is such a member, who may have been revoked before.
-    pub(super) fn revoke(&self, name: &str) -> anyhow::Result<bool> {
-        Ok(self.0.execute("UPDATE members SET is_revoked = 1 WHERE name = ?", [name])? > 0)
+    /// Gives the names that no member has, revoked or not.
+    pub(super) fn revoke<'a>(&mut self, names: &'a [impl AsRef<str>]) -> anyhow::Result<Vec<&'a str>> {
+        let (db, mut unknown) = (self.0.transaction_with_behavior(TransactionBehavior::Immediate)?, Vec::new());
+        for name in names.iter().map(AsRef::as_ref) {
+            let count = db.prepare_cached("UPDATE members SET is_revoked = 1 WHERE name = ?")?.execute([name])?;
+            unknown.extend((count == 0).then_some(name));
+        }
+        db.commit()?;
+        Ok(unknown)
     }
 }
 
@@ -169,8 +176,7 @@ mod tests {
         register.add(&[member("1", "gate", Port::Grpc), member("2", "ann", Port::Console)]).unwrap();
         assert!(register.add(&[member("3", "barn", Port::Grpc), member("4", "gate", Port::Console)]).is_err());
         assert_eq!(register.find("3").unwrap(), None);
-        assert!(register.revoke("gate").unwrap() && register.revoke("gate").unwrap());
-        assert!(!register.revoke("barn").unwrap());
+        assert_eq!(register.revoke(&["gate", "barn", "gate"]).unwrap(), ["barn"]);
         register.add(&[member("5", "gate", Port::Grpc), member("6", "ann", Port::Console)]).unwrap();
         let live = register.members().unwrap().into_iter().filter(|member| !member.is_revoked);
         assert_eq!(live.map(|member| member.fingerprint).collect::<String>(), "65");

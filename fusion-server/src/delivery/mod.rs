@@ -8,15 +8,12 @@ mod template;
 mod webhook;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::tz::TimeZone;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tyto_common::program;
 use tyto_common::report::check_name;
 use tyto_proto::v1;
 
@@ -82,19 +79,6 @@ impl Target {
         }
         Ok(targets)
     }
-}
-
-/// Reads a configuration file. If it has receivers, its errors quote none of it, since that may be a secret.
-pub(crate) fn read_config<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    program::read_toml(path).map_err(|error| {
-        if !program::read_text(path).is_ok_and(|text| text.contains("webhook") || text.contains("mqtt")) {
-            return error;
-        }
-        let words = error.root_cause().to_string();
-        let (place, cause) = (words.lines().next().unwrap_or_default(), words.lines().last().unwrap_or_default());
-        let expected = cause.rfind(", expected ").filter(|_| cause.starts_with("invalid ")).map(|at| &cause[at + 2..]);
-        anyhow!("{}: {place}: {}", path.display(), expected.unwrap_or(cause))
-    })
 }
 
 /// An alert as `watch` prints it, and with its local `time` for people.

@@ -13,3 +13,7 @@ pub(crate) use lines::{alert, lines};
 pub(crate) use observation::observation_lines;
 pub(crate) use record::Record;
 pub(crate) use sheet::{Sheet, create, is_geojson};
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -77,12 +77,7 @@ impl Store {
                 locked => locked?,
             }
             let connection = Self::prepared(Connection::open(folder.join(FILE_NAME))?)?;
-            Ok(Arc::new(Self {
-                connection,
-                reader: Some(reader(folder)?),
-                kept: FairMutex::default(),
-                _lock: Some(lock),
-            }))
+            Ok(Arc::new(Self { reader: Some(reader(folder)?), _lock: Some(lock), ..Self::on(connection) }))
         };
         open().with_context(|| format!("cannot keep the history in {}", folder.display()))
     }
@@ -94,7 +89,7 @@ impl Store {
             let connection = reader(folder)?;
             let is_current = schema(&connection.lock())? == MIGRATIONS.len();
             anyhow::ensure!(is_current, "an older Tyto has written it; start the server once to bring it up to date");
-            Ok(Self { connection, reader: None, kept: FairMutex::default(), _lock: None })
+            Ok(Self::on(connection))
         };
         open().with_context(|| format!("cannot read the history in {}", folder.display()))
     }
@@ -106,12 +101,11 @@ impl Store {
 
     /// A store that vanishes with the program, however that ends.
     pub fn temporary() -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            connection: Self::prepared(Connection::open("")?)?,
-            reader: None,
-            kept: FairMutex::default(),
-            _lock: None,
-        }))
+        Ok(Arc::new(Self::on(Self::prepared(Connection::open("")?)?)))
+    }
+
+    fn on(connection: FairMutex<Connection>) -> Self {
+        Self { connection, reader: None, kept: FairMutex::default(), _lock: None }
     }
 
     fn prepared(mut connection: Connection) -> anyhow::Result<FairMutex<Connection>> {

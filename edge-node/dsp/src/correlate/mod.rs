@@ -19,7 +19,7 @@ use delay::{Delay, Matcher, NOISE_PROMINENCE};
 use recording::Recording;
 
 /// Only so much of a longer call is correlated.
-pub const MAX_CALL_S: f64 = 10.0;
+const MAX_CALL_S: f64 = 10.0;
 /// The greatest delay between nodes that can be asked for: 1.7 km.
 pub const MAX_DELAY_S: f64 = 5.0;
 /// Calls are taken in rounds of this length, loudest first.
