@@ -1,6 +1,5 @@
 """From real threats in a simulated yard to a webhook and a Mosquitto broker, and what the rules cost at scale."""
 
-import csv
 import json
 import math
 import os
@@ -84,8 +83,7 @@ class Receivers:
 def yard(bench: Bench, label: str, count: int, seed: int) -> tuple[Path, list[tuple[float, list[float]]]]:
     """A scene with one real clip in each slot. Gives its folder, and when and where each clip's sound begins."""
     folder, chance = bench.data / "sounds/events9", random.Random(seed)
-    with (folder / "labels.csv").open() as file:
-        clips = [folder / row["file"] for row in csv.DictReader(file) if row["label"] == label]
+    clips = [folder / row["file"] for row in read_table(folder / "labels.csv") if row["label"] == label]
     text, sounds = f"duration_s = {count * SLOT_S}\nground_reflection = 0.3\n", []
     text += f"grid = {{ nodes = 4, spacing_m = {SIDE_M}, height_m = 2.5 }}\n"
     for slot, clip in enumerate(chance.sample(clips, count)):

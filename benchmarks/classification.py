@@ -1,7 +1,6 @@
 """How well sounds are named: trained and untrained, in clips, in long recordings and by a network; and at what cost."""
 
 import csv
-import io
 import os
 import time
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from harness import Bench, Word, arguments, run
+from harness import Bench, Word, arguments, read_table, run
 from numpy.typing import NDArray
 from scipy import signal
 
@@ -45,11 +44,6 @@ class Clip:
         return np.asarray(soundfile.read(self.path, dtype="float32")[0])
 
 
-def rows(table: str) -> list[dict[str, str]]:
-    """The rows of a CSV text."""
-    return list(csv.DictReader(io.StringIO(table)))
-
-
 def share(flags: Iterable[bool]) -> float:
     """How many are true."""
     return float(np.mean(list(flags)))
@@ -69,7 +63,7 @@ class Classification(Bench):
     def clips(self, name: str) -> list[Clip]:
         """A labelled set."""
         folder = self.data / "sounds" / name
-        return [Clip(folder / r["file"], r["label"], int(r["fold"])) for r in rows((folder / "labels.csv").read_text())]
+        return [Clip(folder / r["file"], r["label"], int(r["fold"])) for r in read_table(folder / "labels.csv")]
 
     def saved(self, name: str, samples: Samples) -> Path:
         """A WAV file of these samples."""
@@ -91,7 +85,7 @@ class Classification(Bench):
 
     def labels(self, clips: list[Clip], *words: Word) -> list[str]:
         """What each clip is called."""
-        return [row["label"] for row in rows(run(self.edge, "classify", *(c.path for c in clips), *words).output)]
+        return [row["label"] for row in read_table(run(self.edge, "classify", *(c.path for c in clips), *words).output)]
 
     def accuracy(self, clips: list[Clip], *words: Word) -> float:
         """The share of clips that get their own label."""
@@ -133,7 +127,7 @@ class Classification(Bench):
             self.show(f"events9 untrained, {name}: mean recall", float(recall), at_least=0.8)
             self.show(f"events9 untrained, {name}: false threats", false, at_most=0.0299)
         shots = sorted((self.data / "field/pittsburgh-gunshots").glob("*/*.wav"))
-        events = rows(run(self.edge, "classify", "--events", *shots).output)
+        events = read_table(run(self.edge, "classify", "--events", *shots).output)
         found = {event["file"] for event in events if event["label"] in ("gunshot", "explosion")}
         self.show("pittsburgh-gunshots: recordings with a bang", len(found) / len(shots), at_least=0.9)
 
@@ -141,7 +135,7 @@ class Classification(Bench):
         """ESC-50 end to end, less breaking glass and fireworks."""
         clips = [clip for clip in self.clips("esc50") if clip.label not in ("glass_breaking", "fireworks")]
         samples = np.concatenate([clip.samples() for clip in clips])
-        events = rows(run(self.edge, "classify", "--events", self.saved("harmless", samples)).output)
+        events = read_table(run(self.edge, "classify", "--events", self.saved("harmless", samples)).output)
         threats, hours = [event for event in events if event["label"] in THREATS], len(samples) / RATE_HZ / 3600
         for least in (0, 0.9):
             count = sum(float(event["confidence"]) >= least for event in threats)
@@ -149,7 +143,7 @@ class Classification(Bench):
         print(Counter(event["label"] for event in threats).most_common())
         glass = [clip.path for clip in self.clips("esc50") if clip.label == "glass_breaking"]
         for windows in (3, 1):
-            events = rows(run(self.edge, "classify", "--events", "--smooth-windows", windows, *glass).output)
+            events = read_table(run(self.edge, "classify", "--events", "--smooth-windows", windows, *glass).output)
             found = {event["file"] for event in events if event["label"] == "glass"}
             self.show(f"of {len(glass)} glass breaks, found with --smooth-windows {windows}", len(found))
 
@@ -213,7 +207,7 @@ class Classification(Bench):
         """A scene's tracks or events."""
         result, heard = self.scratch / "result.csv", self.observe(scene, *words)
         run(self.fusion, "replay", "--nodes", scene / "nodes.csv", "-", option, result, stdin=heard)
-        return rows(result.read_text())
+        return read_table(result)
 
     def yard(self) -> None:
         """Two sounds at once. A track's row belongs to the nearest source within 10 m."""
@@ -221,7 +215,7 @@ class Classification(Bench):
         self.show("training on esc10, CPU s", cpu_s, at_most=None if self.quick else 30)
         for seed in (1,) if self.quick else (1, 2, 3):
             scene, right = self.audio_scene("yard", seed), dict[str, list[bool]]()
-            truth = rows((scene / "truth.csv").read_text())
+            truth = read_table(scene / "truth.csv")
             for row in self.replay(scene, "--tracks", "--model", model):
                 time_s = float(row["time_s"])
                 now = [(apart_m(row, true), true["label"]) for true in truth if float(true["time_s"]) == time_s]
@@ -254,7 +248,7 @@ class Classification(Bench):
         model, _, _ = self.train([clip for clip in lesson if clip.fold <= 3])
         for name, words, target in (("untrained", [], None), ("trained on other clips", ["--model", str(model)], 0.9)):
             events, placed, named = self.replay(scene, "--events", *words), [], []
-            for true in rows((scene / "truth-events.csv").read_text()):
+            for true in read_table(scene / "truth-events.csv"):
                 timely = [event for event in events if -0.2 < float(event["time_s"]) - float(true["time_s"]) < 1]
                 near = [event["label"] for event in timely if apart_m(event, true) < 3]
                 placed.append(bool(near))

@@ -1,12 +1,11 @@
 """The simulator: its scorer against the reference scorer, and its speed beside pyroomacoustics."""
 
-import csv
 import json
 import random
 import time
 from pathlib import Path
 
-from harness import Bench, arguments, run
+from harness import Bench, arguments, read_table, run
 
 SECONDS = 60
 RATE_HZ = 16_000
@@ -18,14 +17,13 @@ def spoiled_truth(scene: Path, cutoff_m: float) -> str:
     """Tracks with every kind of mistake: errors, gaps, stale rows, swaps and duplicates."""
     draw = random.Random(1)
     rows = ["time_s,track,x_m,y_m,vx_mps,vy_mps,var_x_m2,cov_xy_m2,var_y_m2"]
-    with (scene / "truth.csv").open(newline="") as file:
-        for true in csv.DictReader(file):
-            for copy in range(draw.choice([0, 1, 1, 1, 2, 3])):
-                time_s = float(true["time_s"]) - draw.choice([0, 0.2, 0.6, 0.7])
-                x_m, y_m = (float(true[axis]) + draw.gauss(0, 0.4 * cutoff_m) for axis in ("x_m", "y_m"))
-                motion = f"{draw.gauss(0, 2)},{draw.gauss(0, 2)}"
-                ellipse = ",".join(str(share * cutoff_m**2) for share in (0.1, draw.uniform(-0.12, 0.12), 0.1))
-                rows.append(f"{time_s:.1f},{true['source']}-{copy},{x_m},{y_m},{motion},{ellipse}")
+    for true in read_table(scene / "truth.csv"):
+        for copy in range(draw.choice([0, 1, 1, 1, 2, 3])):
+            time_s = float(true["time_s"]) - draw.choice([0, 0.2, 0.6, 0.7])
+            x_m, y_m = (float(true[axis]) + draw.gauss(0, 0.4 * cutoff_m) for axis in ("x_m", "y_m"))
+            motion = f"{draw.gauss(0, 2)},{draw.gauss(0, 2)}"
+            ellipse = ",".join(str(share * cutoff_m**2) for share in (0.1, draw.uniform(-0.12, 0.12), 0.1))
+            rows.append(f"{time_s:.1f},{true['source']}-{copy},{x_m},{y_m},{motion},{ellipse}")
     return "\n".join(rows) + "\n"
 
 

@@ -8,11 +8,14 @@ import os
 import random
 import shutil
 import sys
+import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
@@ -159,6 +162,14 @@ def put_on_earth(scene: Path) -> None:
     (scene / "nodes.csv").write_text("\n".join(lines))
 
 
+@contextmanager
+def mirror(folder: Path) -> Iterator[str]:
+    """A web server on loopback that gives one file of a folder, and its address."""
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+
+
 @dataclass
 class Jobs:
     """Each part gives the costs of its jobs at this multiple of the usual size."""
@@ -187,6 +198,11 @@ class Jobs:
         for program in (bench.edge, bench.fusion, bench.sim):
             yield f"{program.name} --version", cost(floor, program, "--version")
         yield "array --plot", cost(floor, bench.edge, "array", "uma-16", "--plot", self.out("array.svg"))
+        yield "demo, 3 s", beside(floor, run(bench.sim, "demo", "--headless", "--seconds", 3))
+        with mirror(bench.data / "sounds/models/yamnet") as url:
+            folder = f"TYTO_MODELS={self.out(f'models-{self.scale}')}"
+            fetched = run("env", folder, bench.edge, "fetch-model", "--url", f"{url}/yamnet.tflite")
+        yield "fetch-model, from loopback", beside(floor, fetched)
         names, data = [f"n{n}" for n in range(round(20 * self.scale))], self.out(f"members-{self.scale}")
         words: list[Word] = ["--data", data]
         yield "enroll", beside(floor, run(bench.fusion, "enroll", *names, *words, "--address=localhost", "--out", data))
@@ -370,6 +386,7 @@ class Jobs:
         for path in ("/api/site", "/api/nodes", "/api/rules", "/api/silenced", "/metrics"):
             yield f"GET {path}", served(floor, partial(get, path))
         yield "Fusion/Watch, a snapshot", served(floor, snapshot)
+        yield "GET /api/live, a snapshot", served(floor, lambda: opener.open(console + "/api/live").readline())
 
 
 def encoding(answer: object) -> Floor:
